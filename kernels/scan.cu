@@ -53,14 +53,44 @@ struct alignas(sizeof(T) < 4 ? QUAD * sizeof(T) : 16) Quad {
     T at[QUAD];
 };
 
-// One vector load, or single loads where the vector would pass `stop`.
-template <class T>
-__device__ inline Quad<T> load_quad(const T* __restrict__ array, u32 k, u32 stop) {
-    if (k + QUAD <= stop) return *reinterpret_cast<const Quad<T>*>(array + k);
-    Quad<T> quad;
+template <class Index, class Value>
+struct Entries {
+    Quad<Index> index;
+    Quad<Value> value;
+};
+
+// A lane's entries from `k`, by vector loads. Those outside `begin` to `stop` are not read, and are zero.
+template <class Index, class Value>
+__device__ inline Entries<Index, Value> load(const Index* __restrict__ indices,
+                                             const Value* __restrict__ data, u32 k, u32 begin, u32 stop) {
+    if (k >= begin && k + QUAD <= stop)
+        return {*reinterpret_cast<const Quad<Index>*>(indices + k),
+                *reinterpret_cast<const Quad<Value>*>(data + k)};
+    Entries<Index, Value> entries = {};
 #pragma unroll
-    for (u32 j = 0; j < QUAD; ++j) quad.at[j] = k + j < stop ? array[k + j] : T(0);
-    return quad;
+    for (u32 j = 0; j < QUAD; ++j)
+        if (k + j >= begin && k + j < stop)
+            entries.index.at[j] = indices[k + j], entries.value.at[j] = data[k + j];
+    return entries;
+}
+
+// A bit for each of a lane's entries from `k` that lies before `limit`.
+__device__ inline u32 entries_before(u32 limit, u32 k) { return (1u << min(max(limit, k) - k, QUAD)) - 1; }
+
+// The sum of a warp's 128 partial sums, added at distances of 64, 32 ... 1 entries. Where a row begins in a
+// tile only rotates them, and any rotation pairs the same sums, so the total is the same to the last bit.
+// In the first two steps each lane hands half of its sums to its partner, which saves shuffles.
+__device__ inline f64 row_total(const f64 (&sums)[QUAD]) {
+    const auto halve = [](f64 low, f64 high, u32 stride) {
+        const bool upper = lane_number() & stride;
+        return (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, stride);
+    };
+    const f64 even = halve(sums[0], sums[2], 16), odd = halve(sums[1], sums[3], 16);
+    f64 sum = halve(even, odd, 8);
+#pragma unroll
+    for (u32 step = 0; step < 5; ++step)
+        sum += __shfl_xor_sync(ALL_LANES, sum, step < 3 ? 4 >> step : 128 >> step);  // 4, 2, 1, 16, 8
+    return sum;
 }
 
 // The scan's blocks on one multiprocessor. Wider entries take more registers.
@@ -70,8 +100,9 @@ constexpr u32 RESIDENT = sizeof(Index) + sizeof(Value) <= 8 ? 4 : sizeof(Index) 
 // Each row's total and number of genes, and its hits, which end at `hit_ends[row]` within the share.
 // `wanted` has a bit for each gene. `indices` and `data` are aligned for Quad.
 //
-// The warp streams through its share in aligned tiles, loading one while it works on the one before. A tile
-// that holds the end of a row stays in registers for the next row.
+// The warp streams through its share in aligned tiles, loading one while it works on the one before. Issuing
+// instructions takes nearly as long as the loads do, so a tile is checked and searched once, without regard
+// to rows, and only a row's end looks at which entries are its own.
 template <class Index, class Value>
 __global__ void __launch_bounds__(BLOCK, (RESIDENT<Index, Value>))
     scan(const u32* __restrict__ indptr, const Index* __restrict__ indices, const Value* __restrict__ data,
@@ -80,70 +111,71 @@ __global__ void __launch_bounds__(BLOCK, (RESIDENT<Index, Value>))
          Report* __restrict__ reports) {
     __shared__ u32 table[TABLE_GENES / 32];
     const u32 last_gene = min(n_genes, TABLE_GENES) - 1;
-    for (u32 word = threadIdx.x; word <= last_gene / 32; word += BLOCK) table[word] = wanted[word];
+    for (u32 word = threadIdx.x; word < TABLE_GENES / 32; word += BLOCK)
+        table[word] = word <= last_gene / 32 ? wanted[word] : 0;
     const Share share = my_share(indptr, n_rows);
     __syncthreads();
 
-    const u32 lane = lane_number(), stop = indptr[share.end_row];
-    u32 begin = indptr[share.first_row], tile = begin / TILE * TILE;
-    const u32 first_hit = begin;
-    u32 next_hit = first_hit, carried = 0;
-    bool irregular = false;
-    Quad<Index> index = load_quad(indices, tile + QUAD * lane, stop);
-    Quad<Value> value = load_quad(data, tile + QUAD * lane, stop);
-    Quad<Index> next_index = load_quad(indices, tile + TILE + QUAD * lane, stop);
-    Quad<Value> next_value = load_quad(data, tile + TILE + QUAD * lane, stop);
+    const u32 lane = lane_number(), begin = indptr[share.first_row], stop = indptr[share.end_row];
+    u32 row = share.first_row, end = indptr[min(row + 1, n_rows)], next_end = indptr[min(row + 2, n_rows)];
+    u32 tile = begin / TILE * TILE, next_hit = begin, n_detected = 0, carried = 0, highest = 0, faults = 0;
+    u32 may_fall = entries_before(begin + 1, tile + QUAD * lane);
+    f64 sums[QUAD] = {};
+    auto next = load(indices, data, tile + QUAD * lane, begin, stop);
+    for (; row < share.end_row; tile += TILE, may_fall = 0) {
+        const u32 k = tile + QUAD * lane;
+        const auto own = next;
+        next = load(indices, data, k + TILE, 0, stop);
 
-    u32 end = indptr[min(share.first_row + 1, n_rows)];
-    for (u32 row = share.first_row; row < share.end_row; ++row) {
-        const u32 next_end = indptr[min(row + 2, n_rows)];
-        f64 sums[QUAD] = {};
-        u32 n_detected = 0;
-        while (true) {
-            // The gene before this lane's first: the last lane hands on its gene of the tile before.
-            const u32 last = gene_of(index.at[QUAD - 1]);
-            u32 previous = __shfl_sync(ALL_LANES, lane == WARP - 1 ? carried : last, (lane - 1) % WARP);
-            const u32 position = tile + QUAD * lane - begin;  // wraps around before the row
-            bool hit[QUAD];
-            u32 n_mine = 0;
+        // The gene before this lane's first: the last lane hands on its gene of the tile before.
+        const u32 last = gene_of(own.index.at[QUAD - 1]);
+        u32 previous = __shfl_sync(ALL_LANES, lane == WARP - 1 ? carried : last, (lane - 1) % WARP);
+        carried = last;
+        u32 falls = 0, positive = 0, listed = 0;  // a bit for each entry
+        bool valid = true;
+        f64 counts[QUAD];
 #pragma unroll
-            for (u32 j = 0; j < QUAD; ++j) {
-                const u32 gene = gene_of(index.at[j]);
-                const bool inside = position + j < end - begin;
-                const Value count = inside ? value.at[j] : Value(0);
-                const bool falls = (gene <= previous) & (position + j != 0);
-                irregular |= (inside & (falls | (gene > last_gene))) | !(count > 0 || count == 0);
-                previous = gene;
-                sums[j] += f64(count);
-                n_detected += count > 0;
-                hit[j] = (count > 0) & has(table, min(gene, last_gene));
-                n_mine += hit[j];
-            }
-            // A prefix sum over the lanes of a count up to 4, from its three bits.
-            u32 k = next_hit;
+        for (u32 j = 0; j < QUAD; ++j) {
+            const u32 gene = gene_of(own.index.at[j]);
+            falls |= u32(gene <= previous) << j, positive |= u32(own.value.at[j] > 0) << j;
+            listed |= u32(has(table, gene % TABLE_GENES)) << j;
+            counts[j] = f64(own.value.at[j]), valid &= own.value.at[j] > 0 || own.value.at[j] == 0;
+            highest = max(highest, gene), previous = gene;
+        }
+        const u32 hit = listed & positive, n_mine = __popc(hit), first_hit = next_hit;
+
+        // A prefix sum over the lanes of a count up to 4, from its three bits.
+        u32 place = first_hit;
 #pragma unroll
-            for (u32 bit = 1; bit <= QUAD; bit *= 2)
-                k += bit * lanes_before(__ballot_sync(ALL_LANES, n_mine & bit));
+        for (u32 bit = 1; bit <= QUAD; bit *= 2)
+            place += bit * lanes_before(__ballot_sync(ALL_LANES, n_mine & bit));
+        next_hit = __shfl_sync(ALL_LANES, place + n_mine, WARP - 1);
+#pragma unroll
+        for (u32 j = 0; j < QUAD; ++j)
+            if (hit >> j & 1) hits[place++] = {gene_of(own.index.at[j]), f32(own.value.at[j])};
+
+        // A row that ends with a tile is closed in the next, which has the next row's first entry.
+        while (row < share.end_row && end < tile + TILE) {
+            const u32 closed = entries_before(end, k);
 #pragma unroll
             for (u32 j = 0; j < QUAD; ++j)
-                if (hit[j]) hits[k++] = {gene_of(index.at[j]), f32(value.at[j])};
-            next_hit = __shfl_sync(ALL_LANES, k, WARP - 1);
-
-            if (end <= tile + TILE) break;
-            tile += TILE, carried = last, index = next_index, value = next_value;
-            next_index = load_quad(indices, tile + TILE + QUAD * lane, stop);
-            next_value = load_quad(data, tile + TILE + QUAD * lane, stop);
+                if (closed >> j & 1) sums[j] += counts[j], counts[j] = 0;
+            const f64 total = row_total(sums);
+            // Two counts in one sum. A row with 2^24 entries repeats a gene, and is done again.
+            const u32 both = warp_sum((n_detected + __popc(positive & closed)) << 8 | __popc(hit & closed));
+            if (lane == 0)
+                totals[row] = total, detected[row] = both >> 8, hit_ends[row] = first_hit - begin + both % 256;
+            valid &= isfinite(total), positive &= ~closed;
+            may_fall |= (end == stop ? ~0u : entries_before(end + 1, k)) & ~closed;
+            n_detected = 0, sums[0] = sums[1] = sums[2] = sums[3] = 0;
+            ++row, end = next_end, next_end = indptr[min(row + 2, n_rows)];
         }
-        // Where the row begins in a tile only rotates the warp's 128 partial sums. Adding them at distances
-        // 64, 32 ... 1 pairs the same sums under any rotation, so the total is the same to the last bit.
-        const f64 total = (warp_sum(sums[0]) + warp_sum(sums[2])) + (warp_sum(sums[1]) + warp_sum(sums[3]));
-        n_detected = warp_sum(n_detected);
-        irregular |= !isfinite(total);
-        if (lane == 0) totals[row] = total, detected[row] = n_detected, hit_ends[row] = next_hit - first_hit;
-        begin = end, end = next_end;
+#pragma unroll
+        for (u32 j = 0; j < QUAD; ++j) sums[j] += counts[j];
+        n_detected += __popc(positive), faults |= (falls & ~may_fall) | !valid;
     }
-    const u32 status = __ballot_sync(ALL_LANES, irregular) ? IRREGULAR : 0;
-    if (lane == 0) reports[warp_number()] = {share.first_row, next_hit - first_hit, status, 0};
+    const u32 status = __ballot_sync(ALL_LANES, faults || highest > last_gene) ? IRREGULAR : 0;
+    if (lane == 0) reports[warp_number()] = {share.first_row, next_hit - begin, status, 0};
 }
 
 // Does the irregular shares again, on the same grid: finds the first fault, and merges repeated entries, in
