@@ -17,9 +17,9 @@ from tests.gpu.matrices import EDGES, N_GENES, DeviceBlock, HostBlock, matrix, p
 
 
 def unshuffle(missing):
-    planes, out = cp.asarray(np.array([0, 128], np.uint64)), cp.empty(128, np.uint16)
-    shuffled = cp.zeros(256 - missing, np.uint8)
-    kernels.launch("unshuffle", [np.uint16], 1, shuffled, planes, np.uint32(128), np.uint32(128), out)
+    starts, out = cp.asarray(np.arange(0, 512, 128, np.uint64)), cp.empty(256, np.uint16)
+    plain, shuffled = cp.zeros(512 - missing, np.uint8), cp.asarray(np.array([True, False]))
+    kernels.launch("unshuffle", [np.uint16], 1, plain, starts, shuffled, np.uint32(128), np.uint32(256), out)
     out.get()
 
 

@@ -18,21 +18,21 @@ CHUNK = 2**15
 
 @pytest.fixture(autouse=True)
 def decoded(gpu, monkeypatch):
-    """Turns nvCOMP on, and lists the numbers of streams that it is given."""
+    """Turns nvCOMP on, and lists the streams of each call."""
     pytest.importorskip("nvidia.libnvcomp")
     monkeypatch.setenv("GPUCYCLE_NVCOMP", "1")
     calls, decompress = [], gpu.nvcomp._decompress
     monkeypatch.setattr(
-        gpu.nvcomp, "_decompress", lambda *given: (calls.append(len(given[0])), decompress(*given))
+        gpu.nvcomp, "_decompress", lambda *given: (calls.append(given[0]), decompress(*given))
     )
     return calls
 
 
-def rechunked(atlas, path, shuffle="shuffle"):
+def rechunked(atlas, path, shuffle="shuffle", level=5):
     """The converted codecs, with each chunk in a file of its own."""
     gpucycle.convert(atlas, path)
     matrix = zarr.open_group(path, mode="r+", use_consolidated=False)["X"]
-    codecs = [BloscCodec(cname="lz4", shuffle=shuffle), Crc32cCodec()]
+    codecs = [BloscCodec(cname="lz4", shuffle=shuffle, clevel=level), Crc32cCodec()]
     for name in ("indices", "data"):
         matrix.create_array(name, data=matrix[name][:], chunks=(CHUNK,), compressors=codecs, overwrite=True)
     zarr.consolidate_metadata(path)
@@ -54,15 +54,39 @@ def test_a_converted_store_is_decoded_on_the_device(gpu, monkeypatch, decoded, a
     assert decoded
 
 
-@pytest.mark.parametrize("shuffle", ["shuffle", "bitshuffle"])
-def test_other_layouts_are_left_to_the_host(gpu, monkeypatch, decoded, atlas, tmp_path, shuffle):
-    scan_both_ways(gpu, monkeypatch, rechunked(atlas, tmp_path / "atlas.zarr", shuffle))
-    assert bool(decoded) == (shuffle == "shuffle")
+def test_so_is_a_huge_one_whose_narrow_indices_are_not_shuffled(gpu, monkeypatch, decoded, atlas, tmp_path):
+    monkeypatch.setattr("gpucycle.storage.write.counts._HUGE", 0)
+    path = gpucycle.convert(atlas, tmp_path / "converted.zarr")
+    assert zarr.open_array(path / "X/indices").dtype == np.uint16
+    scan_both_ways(gpu, monkeypatch, path)
+    assert decoded
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "level"), [("shuffle", 5), ("noshuffle", 5), ("shuffle", 0), ("bitshuffle", 5)]
+)
+def test_only_unknown_layouts_are_left_to_the_host(
+    gpu, monkeypatch, decoded, atlas, tmp_path, shuffle, level
+):
+    """At level 0, Blosc stores a chunk as it does one that will not compress."""
+    scan_both_ways(gpu, monkeypatch, rechunked(atlas, tmp_path / "atlas.zarr", shuffle, level))
+    assert bool(decoded) == (shuffle != "bitshuffle")
+
+
+def test_a_block_is_decoded_in_parts_when_memory_is_short(gpu, monkeypatch, decoded, atlas, tmp_path):
+    monkeypatch.setattr(gpu.nvcomp, "LARGEST_BATCH", 2**16)
+    scan_both_ways(gpu, monkeypatch, rechunked(atlas, tmp_path / "atlas.zarr"))
+    assert len(decoded) > 4
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
-    [("lost", "chunk 1 is missing"), ("bit", "checksum"), ("stream", "cannot decode"), ("offset", "damaged")],
+    [
+        ("lost", "chunk 1 is missing"),
+        ("bit", "checksum"),
+        ("stream", "cannot decode a chunk of X/data"),
+        ("offset", "damaged"),
+    ],
 )
 def test_damage_is_an_error(gpu, atlas, tmp_path, damage, message):
     path = rechunked(atlas, tmp_path / "atlas.zarr")

@@ -18,6 +18,7 @@ from gpucycle.storage.types import Piece
 # Stored entries in a batch. One from the host takes tens of milliseconds to decode, beside which its one
 # synchronisation is nothing. One that is already on the device is scanned in under a millisecond.
 SMALLEST_BATCH, LARGEST_BATCH, LARGEST_RESIDENT_BATCH = 2**16, 2**23, 2**28
+THREADS = 48  # that a batch leaves room for
 TILE = 128  # as in scan.cu: loads are fastest from arrays that begin at a multiple
 
 
@@ -30,17 +31,17 @@ class Batch(NamedTuple):
     data: Any
 
 
-def batch_size(resident: bool, n_parts: int) -> int:
-    """A power of two, so that the pool can reuse its buffers, that leaves room for the other threads."""
-    # An entry takes 8 bytes of scratch, and about 8 more if it is sent.
-    largest, share = (LARGEST_RESIDENT_BATCH, 8 * 8) if resident else (LARGEST_BATCH, 16 * 48)
-    affordable = max(memory.room() // share, SMALLEST_BATCH)
+def batch_size(largest: int, bytes_per_entry: int, n_parts: int) -> int:
+    """A power of two, so that the pool can reuse its buffers, that fits in the free memory."""
+    affordable = max(memory.room() // bytes_per_entry, SMALLEST_BATCH)
     return max(min(1 << affordable.bit_length() - 1, largest) // n_parts, 1)
 
 
 def batches(pieces: Iterable[Piece], lane: Lane, n_parts: int) -> Iterator[Batch]:
     for (resident, *types), alike in groupby(pieces, _kind):
-        size = batch_size(resident, n_parts)
+        # An entry takes 8 bytes of scratch, and about 8 more if it is sent. Few threads scan a resident matrix.
+        limits = (LARGEST_RESIDENT_BATCH, 8 * 8) if resident else (LARGEST_BATCH, THREADS * 16)
+        size = batch_size(*limits, n_parts)
         runs = (run for piece in alike for run in split(piece, size))
         if resident:
             yield from (_in_place(run, types) for run in runs)

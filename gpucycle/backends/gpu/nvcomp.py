@@ -12,14 +12,15 @@ import struct
 from collections.abc import Iterator
 from ctypes import c_int, c_size_t, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy as cp
 import numpy as np
+from numpy.typing import NDArray
 
-from gpucycle.backends.gpu.feed import TILE, batch_size, split
+from gpucycle.backends.gpu.feed import THREADS, TILE, batch_size, split
 from gpucycle.backends.gpu.kernels import blocks_for, launch
-from gpucycle.backends.gpu.streams import Lane
+from gpucycle.backends.gpu.streams import Ferry, Lane
 from gpucycle.errors import GpucycleError
 from gpucycle.storage.arrays import StoredArray
 from gpucycle.storage.codecs import Codecs, strip_crc32c
@@ -28,8 +29,13 @@ from gpucycle.storage.damage import reading
 from gpucycle.storage.types import Block, Piece
 
 _CONVERTED = Codecs(compressor="blosc", crc32c=True)
-_BLOSC_VERSION, _LZ4_SHUFFLED_SPLIT = 2, 0x21
+_HEADER = struct.Struct("<BxBBIII")  # version, flags, and the sizes of an item, the chunk, a block, the frame
+_BLOSC_VERSION, _SHUFFLED, _UNCOMPRESSED, _LZ4 = 2, 0x01, 0x02, 0x20
 _CUDA_BACKEND = 2  # a card's hardware engine reports no corruption
+
+# A stream is decoded by one warp, from end to end, so only hundreds at once keep the device busy. An entry
+# takes up to 8 bytes three times over: as it was sent, as streams, and put together.
+LARGEST_BATCH, _BYTES_PER_ENTRY = 2**26, 24
 
 
 class UnusualChunk(Exception):
@@ -79,92 +85,135 @@ def can_decode(block: Block) -> bool:
 
 def pieces(block: Any, lane: Lane, n_parts: int) -> Iterator[Piece]:
     """A block's rows, decoded on the device."""
-    for indptr, *arrays in split(Piece(block.indptr, block.indices, block.data), batch_size(False, n_parts)):
+    size = batch_size(LARGEST_BATCH, THREADS * _BYTES_PER_ENTRY, n_parts)
+    for indptr, *arrays in split(Piece(block.indptr, block.indices, block.data), size):
         first, stop = int(indptr[0]) // TILE * TILE, int(indptr[-1])
-        yield Piece(indptr - first, *(_decode(array, first, stop, lane) for array in arrays))
+        yield Piece(indptr - first, *_decode(arrays, first, stop, lane))
 
 
-def _decode(array: StoredArray, first: int, stop: int, lane: Lane) -> Any:
-    (size,), width = array.chunks, array.dtype.itemsize
+class _Sent(NamedTuple):
+    """Some chunks of one array, on their way to the device."""
+
+    buffer: Any
+    """The frames, and then room for the streams that must be decoded."""
+    starts: NDArray[np.uint64]
+    """Where in the buffer each stream's plain bytes will be."""
+    shuffled: NDArray[np.bool_]
+    per_block: int
+    jobs: NDArray[np.uint64]
+    """For nvCOMP, by compressed stream: its address and length, and its output's length and address."""
+
+
+def _decode(arrays: list[StoredArray], first: int, stop: int, lane: Lane) -> list[Any]:
+    """The same entries of each array, with one call to nvCOMP."""
     if first == stop:
-        return cp.empty(0, array.dtype)
-    numbers = range(first // size, -(-stop // size))
-    frames, streams, n_bytes = [], [], 0
-    block_sizes = set()
+        return [cp.empty(0, array.dtype) for array in arrays]
+    ranges = [range(first // array.chunks[0], -(-stop // array.chunks[0])) for array in arrays]
+    sent = list(map(_send, arrays, ranges, lane.ferries))
+    _decompress([each.jobs for each in sent], [array.name for array in arrays], lane)
+    decoded = []
+    for array, numbers, (buffer, starts, shuffled, per_block, _) in zip(arrays, ranges, sent, strict=True):
+        out, origin = (
+            cp.empty(len(shuffled) * per_block, f"u{array.dtype.itemsize}"),
+            numbers[0] * array.chunks[0],
+        )
+        layout = cp.asarray(starts), cp.asarray(shuffled), np.uint32(per_block), np.uint32(len(out))
+        launch("unshuffle", [out.dtype], blocks_for(len(out)), buffer, *layout, out)
+        decoded.append(out.view(array.dtype)[first - origin : stop - origin])
+    return decoded
+
+
+def _send(array: StoredArray, numbers: range, ferry: Ferry) -> _Sent:
+    """Each chunk is checked and copied as soon as it is read, while it is in the CPU's cache."""
+    (size,), width = array.chunks, array.dtype.itemsize
+    room = len(numbers) * (size * width + 256)  # Blosc adds at most its header
+    buffer = cp.empty(room + len(numbers) * size * width, np.uint8)
+    ferry.start(buffer)
+    offsets: list[int] = []
+    lengths: list[int] = []
+    shuffled: list[bool] = []
+    block_sizes, used = set(), 0
     for chunk in array.encoded((number,) for number in numbers):
         if chunk is None:
             raise UnusualChunk
         with reading(array.name):
-            frames.append(np.frombuffer(strip_crc32c(chunk), np.uint8))
-        per_block, own = _streams(frames[-1], size, width)
+            frame = strip_crc32c(chunk)
+        per_block, is_shuffled, streams = _parse(frame, size, width)
         block_sizes.add(per_block)
-        streams += [(n_bytes + offset, length) for offset, length in own]
-        n_bytes += len(frames[-1])
+        offsets += [used + offset for offset, _ in streams]
+        lengths += [length for _, length in streams]
+        shuffled += [is_shuffled] * (size // per_block)
+        ferry.append(np.frombuffer(frame, np.uint8))
+        used += len(frame)
+    ferry.finish()
     if len(block_sizes) > 1:
         raise UnusualChunk
 
-    # One buffer holds the frames and then the decoded streams. A stream as long as its output is stored raw.
-    planes, lengths = np.array(streams, np.uint64).T.copy()
-    packed = lengths != per_block
-    sources, n_packed = planes[packed], int(packed.sum())
-    planes[packed] = -(-n_bytes // 256) * 256 + per_block * np.arange(n_packed)
-    buffer = cp.empty(n_bytes + 256 + per_block * n_packed, np.uint8)
-    ferry = lane.ferries[0]
-    ferry.start(buffer)
-    for frame in frames:
-        ferry.append(frame)
-    ferry.finish()
-    if n_packed:
-        base = np.uint64(buffer.data.ptr)
-        _decompress(base + sources, lengths[packed], base + planes[packed], per_block, lane, array.name)
-    out = cp.empty(len(numbers) * size, f"u{width}")
-    sizes = np.uint32(per_block), np.uint32(len(out))
-    launch("unshuffle", [out.dtype], blocks_for(len(out)), buffer, cp.asarray(planes), *sizes, out)
-    return out.view(array.dtype)[first - numbers.start * size : stop - numbers.start * size]
+    starts, stored = np.array([offsets, lengths], np.uint64)
+    packed = stored != per_block  # a stream as long as its output is stored as it is
+    sources, base = starts[packed], np.uint64(buffer.data.ptr)
+    starts[packed] = room + per_block * np.arange(len(sources))
+    jobs = np.stack([base + sources, stored[packed], np.full_like(sources, per_block), base + starts[packed]])
+    return _Sent(buffer, starts, np.array(shuffled), per_block, jobs)
 
 
-def _streams(frame: Any, size: int, width: int) -> tuple[int, list[tuple[int, int]]]:
-    """The items in each block of a Blosc frame, and each stream's offset and length, by block and byte."""
+def _parse(frame: memoryview, size: int, width: int) -> tuple[int, bool, list[tuple[int, int]]]:
+    """A Blosc frame's items in a block, whether they are shuffled, and each stream's offset and length."""
     try:
-        *header, block_bytes, length = struct.unpack_from("<BxBBIII", frame)
+        version, flags, item_bytes, n_bytes, block_bytes, end = _HEADER.unpack_from(frame)
         per_block = block_bytes // width
-        usual = header == [_BLOSC_VERSION, _LZ4_SHUFFLED_SPLIT, width, size * width] and length == len(frame)
+        found = version, flags & ~(_SHUFFLED | _UNCOMPRESSED), item_bytes, n_bytes, end
+        usual = found == (_BLOSC_VERSION, _LZ4, width, size * width, len(frame))
         if not usual or not per_block or block_bytes % (TILE * width) or size % per_block:
             raise UnusualChunk
+        if flags & _UNCOMPRESSED and end == _HEADER.size + n_bytes:
+            return per_block, False, [(at, per_block) for at in range(_HEADER.size, end, per_block)]
+        if flags & _UNCOMPRESSED or end > _HEADER.size + n_bytes:
+            raise UnusualChunk
         streams = []
-        for at in struct.unpack_from(f"<{size // per_block}I", frame, 16):
+        for at in struct.unpack_from(f"<{size // per_block}I", frame, _HEADER.size):
             for _ in range(width):
                 (length,) = struct.unpack_from("<I", frame, at)
                 streams.append((at + 4, length))
                 at += 4 + length
-                if not length or at > len(frame):
+                if not length or at > end:
                     raise UnusualChunk
     except struct.error:
         raise UnusualChunk from None
-    return per_block, streams
+    return per_block, bool(flags & _SHUFFLED), streams
 
 
-def _decompress(sources: Any, lengths: Any, targets: Any, size: int, lane: Lane, name: str) -> None:
-    """Decode LZ4 streams at device addresses, each to exactly ``size`` bytes."""
-    nvcomp, options, n, needed = library(), _Options(_CUDA_BACKEND), len(sources), c_size_t()
-    table = cp.asarray(
-        np.stack([sources, lengths, np.full(n, size, np.uint64), np.zeros(n, np.uint64), targets])
-    )
-    *inputs, outputs = (table[row].data.ptr for row in range(5))
-    statuses, stream = cp.empty(n, np.int32), lane.stream.ptr
+def _decompress(jobs: list[NDArray[np.uint64]], names: list[str], lane: Lane) -> None:
+    """Decode the named arrays' LZ4 streams, each to exactly its output's length."""
+    joined = np.concatenate(jobs, axis=1)
+    wanted = joined[2]
+    if not (n := len(wanted)):
+        return
+    nvcomp, options, needed, stream = library(), _Options(_CUDA_BACKEND), c_size_t(), lane.stream.ptr
+    table, sizes, statuses = cp.asarray(joined), cp.empty(n, np.uint64), cp.empty(n, np.int32)
+    *inputs, outputs = (table.data.ptr + row * wanted.nbytes for row in range(len(joined)))
     status = nvcomp.nvcompBatchedLZ4DecompressGetTempSize(
-        n, size, options, ctypes.byref(needed), n * size, stream
+        n, int(wanted.max()), options, ctypes.byref(needed), int(wanted.sum()), stream
     )
     if not status:
         scratch = cp.empty(max(needed.value, 1), np.uint8)
         status = nvcomp.nvcompBatchedLZ4DecompressAsync(
-            *inputs, n, scratch.data.ptr, needed.value, outputs, options, statuses.data.ptr, stream
+            *inputs,
+            sizes.data.ptr,
+            n,
+            scratch.data.ptr,
+            needed.value,
+            outputs,
+            options,
+            statuses.data.ptr,
+            stream,
         )
     if status:
         raise GpucycleError(
             f"nvCOMP failed with status {status}. Unset GPUCYCLE_NVCOMP to decode on the CPU."
         )
-    if statuses.get().any() or (table[3].get() != size).any():
+    if (failed := (statuses.get() != 0) | (sizes.get() != wanted)).any():
+        name = np.repeat(names, [each.shape[1] for each in jobs])[failed.argmax()]
         raise GpucycleError(
             f"nvCOMP cannot decode a chunk of {name}. Convert the input again, or unset GPUCYCLE_NVCOMP to "
             "decode on the CPU."

@@ -18,6 +18,7 @@ _OLDEST = (7, 0)  # for __match_any_sync
 def start() -> dict[str, Any]:
     """Start CUDA and describe the device. Whatever stands in the way is raised."""
     runtime = cp.cuda.runtime
+    runtime.free(0)  # starts CUDA without the GIL, which getDevice and setDevice would hold all the while
     properties = runtime.getDeviceProperties(runtime.getDevice())
     name, capability = properties["name"].decode(), (properties["major"], properties["minor"])
     if capability < _OLDEST:

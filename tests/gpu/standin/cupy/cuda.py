@@ -162,19 +162,19 @@ def get_default_memory_pool():
     return _pool
 
 
-def _properties(device):
+def _free(pointer):
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
-    return {"name": b"Stand-in", "major": 9, "minor": 0, "totalGlobalMem": MEMORY}
 
 
 runtime = SimpleNamespace(
     cudaDevAttrMultiProcessorCount=16,
     deviceGetAttribute=lambda attribute, device: {16: 1}[attribute],
     driverGetVersion=lambda: 13000,
+    free=_free,
     getDevice=lambda: _current.devices[-1],
     getDeviceCount=lambda: 2,
-    getDeviceProperties=_properties,
+    getDeviceProperties=lambda _: {"name": b"Stand-in", "major": 9, "minor": 0, "totalGlobalMem": MEMORY},
     memGetInfo=lambda: (MEMORY - _pool.used_bytes(), MEMORY),
     runtimeGetVersion=lambda: 13000,
 )
