@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from gpucycle.errors import GpucycleError
 from gpucycle.stats._inputs import numbers
 
-_ENTRIES_AT_ONCE = 2**24
+_ENTRIES_AT_ONCE = 2**22
 
 
 def gss(expression: Any, position: ArrayLike | None = None, *, min_cells: int = 10) -> float:
@@ -59,7 +59,7 @@ def gss(expression: Any, position: ArrayLike | None = None, *, min_cells: int = 
     total, squares, products, detected, ends = np.zeros((5, matrix.shape[1]))
     step = _ENTRIES_AT_ONCE // max(matrix.shape[1], 1) + 1
     for start in range(0, n, step):
-        linked = csr_array(matrix[order[start : start + step + 1]].astype(np.float64))
+        linked = matrix[order[start : start + step + 1]].astype(np.float64)
         rows = linked[:step]
         total += rows.sum(axis=0)
         squares += (rows * rows).sum(axis=0)

@@ -4,10 +4,12 @@ import sys
 
 import numpy as np
 import pytest
+from openTSNE import TSNE
 from openTSNE.affinity import PerplexityBasedNN
 from openTSNE.tsne import kl_divergence_bh
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
+from scipy.stats import zscore
 
 from gpucycle import GpucycleWarning
 from gpucycle.analyses.sc1cc import tsne
@@ -58,6 +60,36 @@ def test_tsne_gradient_equals_opentsnes():
     np.testing.assert_allclose(tsne._objective(embedding, affinities)[1], expected, atol=1e-8)
 
 
+@pytest.mark.parametrize(("n", "perplexity"), [(10, 3), (91, 30), (300, 30)])
+def test_tsne_affinities_equal_opentsnes(n, perplexity):
+    scores = np.random.default_rng(0).standard_t(2, (n, 5)) * 7
+    expected = PerplexityBasedNN(squareform(pdist(scores)), perplexity, metric="precomputed").P
+    found = tsne._affinities(scores, perplexity)
+    np.testing.assert_allclose(found.toarray(), expected.toarray(), rtol=1e-3, atol=1e-10)
+
+
+def test_tsne_steps_equal_opentsnes():
+    """Only a few, since t-SNE magnifies any rounding. Its schedule is openTSNE's default."""
+    rng = np.random.default_rng(0)
+    distances, start = squareform(pdist(rng.normal(size=(400, 5)))), rng.normal(scale=1e-3, size=(400, 3))
+    affinities = PerplexityBasedNN(distances, metric="precomputed")
+    theirs = TSNE(3, theta=0.0)
+    assert ((theirs.early_exaggeration_iter, theirs.early_exaggeration), (theirs.n_iter, 1)) == tsne.SCHEDULE
+    assert theirs.perplexity == tsne.PERPLEXITY
+    theirs.set_params(early_exaggeration_iter=8, n_iter=8)
+    expected = theirs.fit(affinities=affinities, initialization=start)
+    np.testing.assert_allclose(tsne._descend(start, affinities.P, ((8, 12), (8, 1)), 1), expected, atol=1e-3)
+
+
+def test_tsne_is_the_same_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr(tsne, "_PAIRS_PER_THREAD", 1)
+    scores = np.random.default_rng(0).normal(size=(203, 5))
+    scores[:100] = scores[0]  # more copies of a cell than it has neighbours
+    first, *others = (tsne.tsne(scores, np.random.default_rng(0), threads) for threads in (1, 2, 3, 64))
+    assert np.isfinite(first).all()
+    assert all(np.array_equal(first, other) for other in others)
+
+
 def blobs(*sizes):
     rng = np.random.default_rng(0)
     truth = np.repeat(np.arange(len(sizes)), sizes)
@@ -104,6 +136,14 @@ def test_components_are_pca_of_the_correlated_genes(correlated):
     np.testing.assert_allclose(
         np.abs(components.project(correlated)), np.abs(left * singular)[:, :2], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("n_cells", [12, 500])
+def test_components_of_many_genes_are_exact_even_in_noise(n_cells):
+    values = np.random.default_rng(0).poisson(3, (n_cells, 400)).astype(np.float32)
+    found = fit_components(values, np.ones(400, bool), Settings(n_pcs=11, min_correlation=-1), "cpu")
+    left, singular, _ = np.linalg.svd(zscore(values.astype(float)), full_matrices=False)
+    np.testing.assert_allclose(np.abs(found.project(values)), np.abs(left * singular)[:, :11], atol=1e-5)
 
 
 def test_a_filter_that_leaves_next_to_nothing_is_dropped(correlated):

@@ -18,7 +18,7 @@ def cluster_and_order(
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """A label per point, and the points in order. Each cluster is one stretch of the order."""
     tree = _tree(points, settings.linkage)
-    order = optimal_leaf_order(tree, squareform(pdist(points, "cosine")))
+    order = optimal_leaf_order(tree, squareform(pdist(points, "cosine").astype(np.float32)))
     # A split that would leave too few cells is passed over, so a stray branch does not stop the cutting.
     edges, cuts = {0, len(order)}, _cuts(tree, 1)
     for cut in _cuts(tree, most):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.blas import dsymv
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from gpucycle.analyses.sc1cc.settings import Settings
 from gpucycle.engine import Panel, Rows
@@ -65,16 +68,22 @@ def fit_components(
             f"Only {len(slots)} genes of the list are detected in enough cells and vary, and SC1CC needs 3. "
             "Lower --min-cells, or choose another list with --genes."
         )
-    values = expression[:, slots].astype(np.float64)
-    mean, deviation = values.mean(axis=0), values.std(axis=0)
-    scores = (values - mean) / deviation
-    kept = _correlated(scores, settings.min_correlation)
+    scores = expression.take(slots, axis=1).astype(np.float64)
+    scores -= (mean := scores.mean(axis=0))
+    scores /= (deviation := np.sqrt(np.einsum("ij,ij->j", scores, scores) / len(scores)))
+    correlations = scores.T @ scores
+    correlations /= len(scores)
+    kept = _correlated(correlations, settings.min_correlation)
 
     most = min(len(kept), len(scores) - 1)
     if settings.n_pcs and settings.n_pcs > most:
         warn("--n-pcs is more than the number of cells or genes left, so fewer components are used.")
-    pca = _pca(min(settings.n_pcs or _MOST_PCS + 1, most), device).fit(scores[:, kept])
-    loadings = pca.components_[: settings.n_pcs or count_components(pca.explained_variance_)]
+    n_pcs = min(settings.n_pcs or _MOST_PCS + 1, most)
+    if len(kept) < len(slots):
+        correlations = correlations[np.ix_(kept, kept)]
+    found = _cuml_axes(scores[:, kept], n_pcs) if device == "gpu" else None
+    variances, axes = found or _axes(correlations, n_pcs)
+    loadings = axes[: settings.n_pcs or count_components(variances)]
     weights = np.zeros((expression.shape[1], len(loadings)))
     weights[slots[kept]] = loadings.T / deviation[kept, None]
     return Components(slots[kept], weights, mean @ weights[slots])
@@ -86,10 +95,8 @@ def count_components(variances: NDArray[np.floating]) -> int:
     return int(drops.max(initial=_FEWEST_PCS))
 
 
-def _correlated(scores: NDArray[np.float64], threshold: float) -> NDArray[np.intp]:
-    correlations = scores.T @ scores / len(scores)
-    np.fill_diagonal(correlations, -1)
-    kept = np.flatnonzero(correlations.max(axis=1) > threshold)
+def _correlated(correlations: NDArray[np.float64], threshold: float) -> NDArray[np.intp]:
+    kept = np.flatnonzero(((correlations > threshold) & ~np.eye(len(correlations), dtype=bool)).any(axis=1))
     if len(kept) >= max(3, len(correlations) / 10):
         return kept
     # In shallow cells the cycle is spread thinly over many genes, and the few that pass do so by chance.
@@ -97,15 +104,24 @@ def _correlated(scores: NDArray[np.float64], threshold: float) -> NDArray[np.int
     return np.arange(len(correlations))
 
 
-def _pca(n_components: int, device: str) -> Any:
-    """An unfitted PCA from cuML or scikit-learn, whose results have the same names."""
-    if device == "gpu":
-        try:
-            import cuml
-        except ImportError:
-            warn("cuML is not installed, so SC1CC's PCA of the landmarks runs on the CPU.")
-        else:
-            return cuml.PCA(n_components=n_components, svd_solver="full", output_type="numpy")
-    from sklearn.decomposition import PCA
+def _axes(correlations: NDArray[np.float64], n: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The ``n`` largest variances, and their axes as rows."""
+    if len(correlations) > 20 * n:
+        # This product reads half of the matrix, and shares its threads with ARPACK, as NumPy's would not.
+        product = LinearOperator(correlations.shape, partial(dsymv, 1.0, correlations.T), dtype=np.float64)
+        start = np.random.default_rng(0).normal(size=len(correlations))
+        variances, columns = eigsh(product, n, which="LA", v0=start, ncv=max(20, 3 * n), tol=1e-8)
+    else:
+        variances, columns = np.linalg.eigh(correlations)
+    axes = columns.T[::-1][:n]
+    return variances[::-1][:n], axes * np.sign(axes[range(n), np.abs(axes).argmax(axis=1), None])
 
-    return PCA(n_components, svd_solver="randomized", n_oversamples=30, random_state=0)
+
+def _cuml_axes(scores: NDArray[np.float64], n: int) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
+    try:
+        import cuml
+    except ImportError:
+        warn("cuML is not installed, so SC1CC's PCA of the landmarks runs on the CPU.")
+        return None
+    pca = cuml.PCA(n_components=n, svd_solver="full", output_type="numpy").fit(scores)
+    return pca.explained_variance_, pca.components_

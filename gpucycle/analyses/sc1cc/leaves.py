@@ -12,6 +12,9 @@ from scipy.cluster.hierarchy import leaves_list
 
 from gpucycle._jit import loop
 
+_ROWS = 16
+"""Paths from this many leaves are extended together, while the rows that they share are in the cache."""
+
 
 def optimal_leaf_order(tree: NDArray[np.float64], distances: NDArray[np.floating]) -> NDArray[np.intp]:
     """The order of a linkage's leaves with the least summed distance between neighbours.
@@ -26,7 +29,7 @@ def optimal_leaf_order(tree: NDArray[np.float64], distances: NDArray[np.floating
     spans[leaves] = np.arange(n)[:, None] + [0, 0, 1]
     for node, (left, right) in enumerate(children, n):
         spans[node] = spans[left, 0], spans[right, 0], spans[right, 2]
-    step = np.ascontiguousarray(distances[np.ix_(leaves, leaves)], np.float32)
+    step = np.asarray(distances, np.float32)[leaves].take(leaves, axis=1)
     cost = _path_costs(children, spans, step)
 
     start, middle, _ = spans[-1]
@@ -54,31 +57,46 @@ def _far_side(span: NDArray[np.intp], leaf: int) -> tuple[int, int]:
     return start, middle
 
 
-@loop(fastmath=True)
+@loop()
 def _path_costs(
     children: NDArray[np.intp], spans: NDArray[np.intp], step: NDArray[np.float32]
 ) -> NDArray[np.float32]:
     """For each pair of leaves, the shortest path between them through all of their smallest subtree."""
     n = len(step)
     cost = np.zeros((n, n), np.float32)
-    reach, best = np.empty(n, np.float32), np.empty(n, np.float32)
+    reach, best = np.empty((_ROWS, n), np.float32), np.empty((_ROWS, n), np.float32)
     for merge in range(n - 1):
         left, right = spans[children[merge, 0]], spans[children[merge, 1]]
-        start, stop = right[0], right[2]
-        for first in range(left[0], left[2]):
-            reach[start:stop] = best[start:stop] = 1e30
-            low, high = _far_side(left, first)
-            for leave in range(low, high):
-                _relax(reach[start:stop], cost[first, leave], step[leave, start:stop])
-            for enter in range(start, stop):
-                low, high = _far_side(right, enter)
-                _relax(best[low:high], reach[enter], cost[enter, low:high])
+        start, middle, stop = right[0], right[1], right[2]
+        first = left[0]
+        while first < left[2]:
+            rows = min(_ROWS, (left[1] if first < left[1] else left[2]) - first)
+            reach[:rows, start:stop] = best[:rows, start:stop] = 1e30
+            _min_plus(reach[:rows], cost[first:], step, _far_side(left, first), (start, stop))
+            _min_plus(best[:rows], reach, cost, (start, middle), _far_side(right, start))
+            _min_plus(best[:rows], reach, cost, (middle, stop), _far_side(right, middle))
             for last in range(start, stop):
-                cost[first, last] = cost[last, first] = best[last]
+                for row in range(rows):
+                    cost[first + row, last] = cost[last, first + row] = best[row, last]
+            first += rows
     return cost
 
 
 @loop(fastmath=True)
-def _relax(best: NDArray[np.float32], so_far: float, rest: NDArray[np.float32]) -> None:
-    for i in range(len(best)):
-        best[i] = min(best[i], so_far + rest[i])
+def _min_plus(
+    best: NDArray[np.float32],
+    so_far: NDArray[np.float32],
+    rest: NDArray[np.float32],
+    via: tuple[int, int],
+    ends: tuple[int, int],
+) -> None:
+    """Lower ``best[i, j]`` to ``so_far[i, k] + rest[k, j]``, for k in the range ``via`` and j in ``ends``."""
+    last = via[1] - 1
+    for k in range(via[0], via[1], 4):
+        k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
+        for i in range(len(best)):
+            a, b, c, d = so_far[i, k], so_far[i, k1], so_far[i, k2], so_far[i, k3]
+            for j in range(np.uint64(ends[0]), np.uint64(ends[1])):
+                best[i, j] = min(
+                    best[i, j], a + rest[k, j], b + rest[k1, j], c + rest[k2, j], d + rest[k3, j]
+                )

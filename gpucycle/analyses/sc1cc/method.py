@@ -81,6 +81,7 @@ class Method:
     """Slots by the six phases."""
     settings: Settings
     device: str
+    n_threads: int
     stages: list[Stage] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -122,7 +123,8 @@ class Method:
         expressed = genes & (np.count_nonzero(expression, axis=0) >= fewest)
         components = fit_components(expression, expressed, settings, self.device)
         scores = components.project(expression)
-        labels, order = cluster_and_order(tsne(scores, self._rng), most, settings, self._rng)
+        points = tsne(scores, self._rng, self.n_threads)
+        labels, order = cluster_and_order(points, most, settings, self._rng)
         if runs_backwards(expression[order], self.phases):
             order = order[::-1]
         landmarks = landmarks[order]

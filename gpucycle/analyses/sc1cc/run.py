@@ -30,7 +30,7 @@ from gpucycle.storage import Atlas
 
 logger = logging.getLogger("gpucycle")
 
-_LIBRARIES = ("numpy", "numba", "scipy", "scikit-learn", "opentsne")
+_LIBRARIES = ("numpy", "numba", "scipy")
 
 
 def run_sc1cc(
@@ -55,7 +55,16 @@ def run_sc1cc(
                 passed, qc = _pass_cells(panel, library, atlas.selected, settings.min_genes)
                 detected = reduce(np.add, panel.map(_cells_per_gene, passed)) >= settings.min_cells
                 scale, phases = scale_factors(library, passed), slots.phases & detected[:, None]
-                method = Method(panel, passed, scale, cycling, phases, settings, engine.local_device)
+                method = Method(
+                    panel,
+                    passed,
+                    scale,
+                    cycling,
+                    phases,
+                    settings,
+                    engine.local_device,
+                    engine.scheduler.n_threads,
+                )
                 clusters = method.run(slots.first & detected, slots.second & detected)
                 table = cluster_columns(method, clusters)
                 whole = method.score(np.concatenate([c.cells for c in clusters]), method.stages[0].expressed)
