@@ -16,7 +16,7 @@ from gpucycle.analyses.orienting import Guide, best_plane, guess, marker_peaks, 
 from gpucycle.analyses.orthologs import read_orthologs, renamed
 from gpucycle.analyses.placing import Placing
 from gpucycle.analyses.positions import Options, cycling
-from gpucycle.engine import Engine, Rows, Tap
+from gpucycle.engine import Engine, Panel, Rows, Tap
 from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import gene_list
 from gpucycle.model import choose_method
@@ -32,6 +32,8 @@ FEWEST_GO_GENES, FEWEST_OWN_GENES, FEWEST_CELLS = 100, 10, 50
 LEAST_AGREEMENT, GOOD_AGREEMENT = 0.6, 0.75
 MOST_COMPONENTS, CELLS_PER_COMPONENT = 10, 20
 """With fewer cells for each component, some mixture of them would agree with the markers by chance."""
+MOST_KEPT_GENES = 3_000
+"""With more candidates, their counts in all cells are too much of the matrix to keep, so it is read again."""
 
 
 class Sample(NamedTuple):
@@ -79,11 +81,14 @@ def learn(
     placing = _placing(renamed(atlas, human) if human else atlas, options, all_cells or published)
 
     with options.engine(atlas) as engine:
-        placed = placing and placing.run(engine).cells
+        placed, kept = None, None
+        if placing:
+            read = placing.run(engine, [Tap(columns)] if len(names) <= MOST_KEPT_GENES else [])
+            placed, kept = read.cells, next(iter(read.panel.tapped), None)
         eligible = np.ones(atlas.n_cells, bool) if atlas.selected is None else atlas.selected
         if placed and not published:
             eligible = cycling(placed, all_cells=all_cells)
-        sample = _read_sample(engine, columns, np.flatnonzero(eligible), max_cells, library, batch)
+        sample = _read_sample(engine, columns, kept, np.flatnonzero(eligible), max_cells, library, batch)
     top, loadings, variance_share = _principal_axes(sample, n_genes)
     scores = sample.centred(sample.levels[:, top] @ loadings)
 
@@ -160,6 +165,7 @@ def _placing(atlas: Atlas, options: Options, all_cells: bool) -> Placing | None:
 def _read_sample(
     engine: Engine,
     columns: Sequence[NDArray[np.int32]],
+    kept: Panel | None,
     cells: NDArray[np.intp],
     max_cells: int,
     library: Floats | None,
@@ -169,11 +175,7 @@ def _read_sample(
     _check_enough(cells)
     if len(cells) > max_cells:
         cells = np.sort(np.random.default_rng(0).choice(cells, max_cells, replace=False))
-    chosen = np.zeros(atlas.n_cells, bool)
-    chosen[cells] = True
-    parts: list[Rows] = []
-    engine.stream(Tap(columns, _chosen_rows, (chosen,)), parts.append)
-    rows = Rows.concatenate(parts)
+    rows = kept.take(cells) if kept else _read_rows(engine, columns, cells)
     sizes = rows.totals if library is None else library[cells]
     scored = np.flatnonzero((rows.totals > 0) & (sizes > 0))
     cells, sizes, levels = cells[scored], sizes[scored], rows.take(scored).to_scipy().astype(np.float64)
@@ -186,6 +188,14 @@ def _read_sample(
     scale = np.where(logged, 1, sample.means(sizes)[codes] / sizes)
     levels.data = np.log2(levels.data * np.repeat(scale, np.diff(levels.indptr)) + 1)
     return sample
+
+
+def _read_rows(engine: Engine, columns: Sequence[NDArray[np.int32]], cells: NDArray[np.intp]) -> Rows:
+    chosen = np.zeros(engine.atlas.n_cells, bool)
+    chosen[cells] = True
+    parts: list[Rows] = []
+    engine.stream(Tap(columns, _chosen_rows, (chosen,)), parts.append)
+    return Rows.concatenate(parts)
 
 
 def _chosen_rows(rows: Rows, chosen: NDArray[np.bool_]) -> Rows:

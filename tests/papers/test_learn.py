@@ -57,6 +57,14 @@ def test_only_cycling_cells_teach(mixed):
     assert_same_meaning(theta(line, reference=reference), theta(line))
 
 
+def test_a_list_too_long_to_keep_is_read_again_to_the_same_end(mixed, monkeypatch):
+    once = tl.learn_reference(mixed, max_cells=200, block_size=200_000)
+    monkeypatch.setattr("gpucycle.analyses.learn.MOST_KEPT_GENES", 0)
+    twice = tl.learn_reference(mixed, max_cells=200)
+    assert list(once.genes) == list(twice.genes)
+    np.testing.assert_array_equal(once.weights, twice.weights)
+
+
 def test_the_cycle_is_found_behind_cell_types(real, published):
     lines = real("tian2019_celseq2_5cl")
     by_batch, searched = tl.learn_reference(lines, batch="cell_type"), tl.learn_reference(lines)
