@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import false_discovery_control, ttest_ind, ttest_rel
+from scipy.special import stdtr, stdtrit  # importing scipy.stats takes as long as a small run
 
-from gpucycle.analyses.grouping import cross
-from gpucycle.analyses.positions import Cells, cycling
+from gpucycle.analyses.grouping import cross, free_name, parse_groupby
+from gpucycle.analyses.positions import Cells, Earlier, Options, cells_of, cycling, find_positions
 from gpucycle.backends import load_backend
-from gpucycle.errors import GpucycleError, unknown, warn
+from gpucycle.errors import GpucycleError, listing, unknown, warn
 from gpucycle.model.groups import GroupFigures
+from gpucycle.result import Result, read_result
 from gpucycle.storage.types import Labels
 
 Floats = NDArray[np.float64]
@@ -39,7 +42,78 @@ class Row(NamedTuple):
     p_value: float = np.nan
 
 
-def compare(
+def compare_inputs(
+    inputs: Any,
+    *,
+    condition: str,
+    replicate: str,
+    baseline: Any,
+    groupby: str | Sequence[str] | None,
+    paired: bool,
+    all_cells: bool,
+    result: Earlier,
+    key: str = "cc",
+    **options: Any,
+) -> dict[str, Any]:
+    """The columns of :func:`gpucycle.tl.compare_groups`."""
+    settings = Options(options)
+    if isinstance(inputs, str | os.PathLike) and (Path(inputs) / "cells.parquet").is_file():
+        inputs = read_result(inputs)
+    positions = None if isinstance(inputs, Result) else find_positions(inputs, result, key, settings)
+    labels_of: Callable[[str], Labels]
+    if positions is None:
+        if given := [*sorted(settings.keys() - {"device", "threads"}), *["result"] * (result is not None)]:
+            raise GpucycleError(
+                f"With {listing(given)}, give the atlas as the input, and its result as --result."
+            )
+        known, labels_of = inputs.table.column_names, partial(_kept_labels, inputs)
+    else:
+        known, labels_of = positions.atlas.columns(), positions.atlas.labels
+    keys = [name for names in parse_groupby(groupby, known) for name in names]
+    if len({condition, replicate, *keys}) < 2 + len(keys):
+        raise GpucycleError("--condition, --replicate and --groupby must name different columns.")
+    conditions, replicates, *labels = map(labels_of, (condition, replicate, *keys))
+    batch = inputs.run["parameters"]["batch"] if positions is None else settings["batch"]
+    if batch in known:
+        _check_batches(batch, labels_of(batch), conditions)
+    if positions is None:
+        cells = cells_of(inputs)
+    else:
+        with positions.reading() as (_, cells):
+            pass
+
+    group, codes = cross(labels) if labels else (np.zeros(len(conditions.codes), np.int32), np.zeros((1, 0)))
+    baseline = None if baseline is None else str(baseline)
+    table = _compare(
+        cells, conditions, replicates, group, baseline=baseline, paired=paired, all_cells=all_cells
+    )
+    rows = codes[table.pop("group")].T
+    groups = {
+        free_name(name, table): [own.categories[code] if code >= 0 else None for code in row]
+        for name, own, row in zip(keys, labels, rows, strict=True)
+    }
+    return groups | table
+
+
+def _check_batches(key: str, batches: Labels, conditions: Labels) -> None:
+    pairs = cross([batches, conditions], conditions.codes >= 0)[1]
+    if len(pairs) == len(np.unique(pairs[:, 0])) > 1:
+        warn(
+            f"No batch of {key!r} holds two conditions, and each is centred on its own. That hides "
+            "differences in θ between the conditions: to test those, place the cells without --batch."
+        )
+
+
+def _kept_labels(result: Result, key: str) -> Labels:
+    if key in result.table.column_names and key != "cell" and isinstance(kept := result.column(key), Labels):
+        return kept
+    raise GpucycleError(
+        f"The result does not hold the labels {key!r}. Give the atlas as the input, and this result as "
+        "--result."
+    )
+
+
+def _compare(
     cells: Cells,
     condition: Labels,
     replicate: Labels,
@@ -94,8 +168,14 @@ def compare(
     columns["p_adjusted"] = np.full(len(p), np.nan)
     for measure in MEASURES:
         tested = (np.array(columns["measure"]) == measure) & ~np.isnan(p)
-        columns["p_adjusted"][tested] = false_discovery_control(p[tested])
+        columns["p_adjusted"][tested] = benjamini_hochberg(p[tested])
     return columns
+
+
+def benjamini_hochberg(p: Floats) -> Floats:
+    """For each p-value, the least false discovery rate at which it is accepted."""
+    falling = np.argsort(-p)
+    return np.minimum.accumulate(p[falling] * len(p) / np.arange(len(p), 0, -1))[np.argsort(falling)]
 
 
 def _per_sample(cells: Cells, sample: NDArray[np.int32], n_samples: int, angled: NDArray[np.bool_]) -> Floats:
@@ -141,7 +221,8 @@ def t_test(first: Floats, second: Floats) -> Row:
     row = row._replace(test="paired" if paired else "Welch")
     if (np.ptp(b - a) if paired else np.ptp(a) + np.ptp(b)) < 1e-12:
         return row._replace(p_value=1.0 if abs(row.difference) < 1e-12 else np.nan)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # one side may be constant
-        found = ttest_rel(b, a) if paired else ttest_ind(b, a, equal_var=False)
-    low, high = found.confidence_interval()
-    return row._replace(ci_low=low, ci_high=high, p_value=found.pvalue)
+    samples = [b - a] if paired else [a, b]
+    variances, sizes = np.array([(own.var(ddof=1) / len(own), len(own)) for own in samples]).T
+    error, freedom = np.sqrt(variances.sum()), variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    reach, p = error * stdtrit(freedom, 0.975), 2 * stdtr(freedom, -abs(row.difference) / error)
+    return row._replace(ci_low=row.difference - reach, ci_high=row.difference + reach, p_value=p)

@@ -24,6 +24,7 @@ from gpucycle.output.folder import write_run, writing
 from gpucycle.stats import PeriodicFit
 from gpucycle.stats._inputs import wrap
 from gpucycle.stats._loess import FEWEST_NEIGHBOURS, Smoother, check_smoothing, neighbours
+from gpucycle.storage.arrow import from_strings
 from gpucycle.storage.totals import find_library
 from gpucycle.storage.types import Labels
 
@@ -101,7 +102,10 @@ class Dynamics:
 
         curves = to_table(
             {
-                **{name: pa.chunked_array([self.table[name]], pa.string()) for name in ("group", "gene")},
+                **{
+                    name: pa.chunked_array([from_strings(self.table[name]).cast(pa.string())])
+                    for name in ("group", "gene")
+                },
                 **{
                     f"{angle:.5f}": np.concatenate([fit.curve[point] for fit in self.fits.values()])
                     for point, angle in enumerate(self.grid)

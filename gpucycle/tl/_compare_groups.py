@@ -1,20 +1,12 @@
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from gpucycle.analyses.compare import compare
-from gpucycle.analyses.grouping import cross, free_name, parse_groupby
-from gpucycle.analyses.positions import Earlier, Options, cells_of, find_positions
-from gpucycle.errors import GpucycleError, listing, warn
-from gpucycle.result import Result, read_result
-from gpucycle.storage.types import Labels
+from gpucycle.analyses.compare import compare_inputs
+from gpucycle.analyses.positions import Earlier
 
 
 def compare_groups(
@@ -69,58 +61,7 @@ def compare_groups(
     the ``difference`` with its 95% interval, ``p_value``, and ``p_adjusted`` (Benjamini–Hochberg, within a
     measure). A replicate with under 10 cells is left out, and a test without enough replicates is NaN.
     """
-    settings = Options(options)
-    if isinstance(adata, str | os.PathLike) and (Path(adata) / "cells.parquet").is_file():
-        adata = read_result(adata)
-    positions = None if isinstance(adata, Result) else find_positions(adata, result, key, settings)
-    labels_of: Callable[[str], Labels]
-    if positions is None:
-        if given := [*sorted(settings.keys() - {"device", "threads"}), *["result"] * (result is not None)]:
-            raise GpucycleError(
-                f"With {listing(given)}, give the atlas as the input, and its result as --result."
-            )
-        known, labels_of = adata.table.column_names, partial(_kept_labels, adata)
-    else:
-        known, labels_of = positions.atlas.columns(), positions.atlas.labels
-    keys = [name for names in parse_groupby(groupby, known) for name in names]
-    if len({condition, replicate, *keys}) < 2 + len(keys):
-        raise GpucycleError("--condition, --replicate and --groupby must name different columns.")
-    conditions, replicates, *labels = map(labels_of, (condition, replicate, *keys))
-    batch = adata.run["parameters"]["batch"] if positions is None else settings["batch"]
-    if batch in known:
-        _check_batches(batch, labels_of(batch), conditions)
-    if positions is None:
-        cells = cells_of(adata)
-    else:
-        with positions.reading() as (_, cells):
-            pass
-
-    group, codes = cross(labels) if labels else (np.zeros(len(conditions.codes), np.int32), np.zeros((1, 0)))
-    baseline = None if baseline is None else str(baseline)
-    table = compare(
-        cells, conditions, replicates, group, baseline=baseline, paired=paired, all_cells=all_cells
-    )
-    rows = codes[table.pop("group")].T
-    groups = {
-        free_name(name, table): [own.categories[code] if code >= 0 else None for code in row]
-        for name, own, row in zip(keys, labels, rows, strict=True)
-    }
-    return pd.DataFrame(groups | table)
-
-
-def _check_batches(key: str, batches: Labels, conditions: Labels) -> None:
-    pairs = cross([batches, conditions], conditions.codes >= 0)[1]
-    if len(pairs) == len(np.unique(pairs[:, 0])) > 1:
-        warn(
-            f"No batch of {key!r} holds two conditions, and each is centred on its own. That hides "
-            "differences in θ between the conditions: to test those, place the cells without --batch."
-        )
-
-
-def _kept_labels(result: Result, key: str) -> Labels:
-    if key in result.table.column_names and key != "cell" and isinstance(kept := result.column(key), Labels):
-        return kept
-    raise GpucycleError(
-        f"The result does not hold the labels {key!r}. Give the atlas as the input, and this result as "
-        "--result."
+    design = {"condition": condition, "replicate": replicate, "baseline": baseline, "groupby": groupby}
+    return pd.DataFrame(
+        compare_inputs(adata, **design, paired=paired, all_cells=all_cells, result=result, key=key, **options)
     )

@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy.sparse import csr_matrix
-from scipy.stats import ttest_ind, ttest_rel
+from scipy.stats import false_discovery_control, ttest_ind, ttest_rel
 
 import gpucycle
 from gpucycle import GpucycleError, tl
-from gpucycle.analyses.compare import t_test
+from gpucycle.analyses.compare import benjamini_hochberg, t_test
 from gpucycle.cli import app
 from gpucycle.errors import GpucycleWarning
 
@@ -44,6 +44,12 @@ def test_replicates_are_paired_where_most_span_both_conditions():
             (theirs.pvalue, *theirs.confidence_interval())
         )
     assert t_test(np.zeros(3), np.zeros(3)).p_value == 1
+
+
+@pytest.mark.parametrize("n", [0, 1, 50])
+def test_adjusted_p_values_equal_scipys(n):
+    p = np.random.default_rng(0).random(n).round(1) ** 4  # with ties
+    np.testing.assert_allclose(benjamini_hochberg(p), false_discovery_control(p))
 
 
 def test_replicates_that_differ_are_not_an_effect_of_the_condition():

@@ -30,13 +30,13 @@ def compare(inputs: tuple[str, ...], out: Path, **arguments: Any) -> None:
 
     INPUT is an atlas, or a folder that `annotate` wrote.
     """
+    from gpucycle.analyses.compare import compare_inputs
     from gpucycle.output.csv import write_csv
     from gpucycle.output.folder import check_out, write_run, writing
 
     check_out(out, "compare", ("comparison.csv", "run.json"))
     with recording_warnings() as warnings:
-        frame = gpucycle.tl.compare_groups(inputs[0] if len(inputs) == 1 else list(inputs), **arguments)
-    table = {name: frame[name].tolist() for name in frame}
+        table = compare_inputs(inputs[0] if len(inputs) == 1 else list(inputs), **arguments)
     with writing(out, "compare") as folder:
         write_csv(folder / "comparison.csv", table)
         run = {"parameters": {"inputs": inputs, **arguments}, "warnings": warnings}
