@@ -120,7 +120,7 @@ def circular_correlation(theta1: ArrayLike, theta2: ArrayLike) -> float:
     -------
     A number from −1 to 1, or NaN if either angle does not vary.
     """
-    first, second = (np.sin(theta - np.angle(_resultant(theta))) for theta in _pairs(theta1, theta2))
+    first, second = map(_sines_from_mean, _pairs(theta1, theta2))
     squares = first @ first, second @ second
     if min(squares) <= 1e-24 * len(first):
         return np.nan
@@ -185,6 +185,15 @@ def angular_silhouette(theta: ArrayLike, labels: ArrayLike) -> NDArray[np.float6
         defined = (size > 1) & (scale > 1e-13)
         silhouette[cells[part]] = np.divide(between - within, scale, out=np.zeros(len(size)), where=defined)
     return silhouette
+
+
+def _sines_from_mean(theta: NDArray[np.float64]) -> NDArray[np.float64]:
+    """``sin(θ - mean)``, from one tangent, which is quicker than two sines and a cosine."""
+    tangent = np.tan(theta / 2)
+    cos_plus_one = 2 / (1 + tangent * tangent)
+    cos, sin = cos_plus_one - 1, tangent * cos_plus_one
+    mean = np.arctan2(sin.sum(), cos.sum())
+    return sin * np.cos(mean) - cos * np.sin(mean)
 
 
 def _resultant(theta: NDArray[np.float64]) -> complex:
