@@ -95,7 +95,7 @@ __device__ inline f64 row_total(const f64 (&sums)[QUAD]) {
 
 // The scan's blocks on one multiprocessor. Wider entries take more registers.
 template <class Index, class Value>
-constexpr u32 RESIDENT = sizeof(Index) + sizeof(Value) <= 8 ? 4 : sizeof(Index) + sizeof(Value) <= 12 ? 3 : 2;
+constexpr u32 RESIDENT = sizeof(Index) + sizeof(Value) <= 8 ? 4 : 3;
 
 // Each row's total and number of genes, and its hits, which end at `hit_ends[row]` within the share.
 // `wanted` has a bit for each gene. `indices` and `data` are aligned for Quad.
@@ -137,15 +137,16 @@ __global__ void __launch_bounds__(BLOCK, (RESIDENT<Index, Value>))
 #pragma unroll
         for (u32 j = 0; j < QUAD; ++j) {
             const u32 gene = gene_of(own.index.at[j]);
-            falls |= u32(gene <= previous) << j, positive |= u32(own.value.at[j] > 0) << j;
+            const Value count = own.value.at[j];
+            falls |= u32(gene <= previous) << j, positive |= u32(count > 0) << j;
             listed |= u32(has(table, gene % TABLE_GENES)) << j;
-            counts[j] = f64(own.value.at[j]), valid &= own.value.at[j] > 0 || own.value.at[j] == 0;
+            counts[j] = f64(count), valid &= count > 0 || count == 0;
             highest = max(highest, gene), previous = gene;
         }
-        const u32 hit = listed & positive, n_mine = __popc(hit), first_hit = next_hit;
+        const u32 hit = listed & positive, n_mine = __popc(hit), n_before = next_hit - begin;
 
         // A prefix sum over the lanes of a count up to 4, from its three bits.
-        u32 place = first_hit;
+        u32 place = next_hit;
 #pragma unroll
         for (u32 bit = 1; bit <= QUAD; bit *= 2)
             place += bit * lanes_before(__ballot_sync(ALL_LANES, n_mine & bit));
@@ -164,7 +165,7 @@ __global__ void __launch_bounds__(BLOCK, (RESIDENT<Index, Value>))
             // Two counts in one sum. A row with 2^24 entries repeats a gene, and is done again.
             const u32 both = warp_sum((n_detected + __popc(positive & closed)) << 8 | __popc(hit & closed));
             if (lane == 0)
-                totals[row] = total, detected[row] = both >> 8, hit_ends[row] = first_hit - begin + both % 256;
+                totals[row] = total, detected[row] = both / 256, hit_ends[row] = n_before + both % 256;
             valid &= isfinite(total), positive &= ~closed;
             may_fall |= (end == stop ? ~0u : entries_before(end + 1, k)) & ~closed;
             n_detected = 0, sums[0] = sums[1] = sums[2] = sums[3] = 0;

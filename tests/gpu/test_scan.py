@@ -50,6 +50,21 @@ def test_degenerate_shapes(gpu, lengths):
     check_scan(gpu.backend, whole, plan(), DeviceBlock(gpu.cp, whole))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_sorted_rows_are_scanned_once_wherever_they_end(gpu, monkeypatch, seed):
+    """A needless ``rescan`` gives the right result, slowly."""
+    rng, launched, scope = np.random.default_rng(seed), [], gpu.backend.scan.__globals__
+    monkeypatch.setitem(
+        scope, "launch", lambda *given: (launched.append(given[0]), gpu.kernels.launch(*given))
+    )
+    whole = matrix(seed, rng.choice([0, 1, 4, 124, 127, 128, 256, 700][seed:], 300))
+    whole.data[::7] = 0
+    check_scan(gpu.backend, whole, plan(n_slots=(1_500,)))
+    later_rows = whole._replace(indptr=whole.indptr[11:-9])
+    check_scan(gpu.backend, later_rows, plan(), DeviceBlock(gpu.cp, later_rows))
+    assert set(launched) == {"scan", "pack"}
+
+
 def test_no_rows(gpu):
     whole = matrix(lengths=[0])
     check_scan(gpu.backend, whole._replace(indptr=whole.indptr[:1]), plan())
@@ -61,10 +76,11 @@ def test_more_genes_than_shared_memory_holds_and_wide_slots(gpu):
     assert rows.slots.dtype == np.uint32
 
 
+@pytest.mark.parametrize("before", [0, 3, 127, 128])
 @pytest.mark.parametrize("at", [1, 3, 4, 127, 128, 256, 299])
-def test_one_repeat_is_noticed_across_lanes_and_tiles(gpu, at):
-    whole = matrix(lengths=[300])
-    whole.indices[at] = whole.indices[at - 1]
+def test_one_repeat_is_noticed_across_lanes_and_tiles(gpu, before, at):
+    whole = matrix(lengths=[before, 300] + [9] * 200 * bool(before))
+    whole.indices[before + at] = whole.indices[before + at - 1]
     check_scan(gpu.backend, whole, plan(n_slots=(N_GENES + 1,)))
 
 

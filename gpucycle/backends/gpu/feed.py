@@ -39,7 +39,7 @@ def batch_size(largest: int, bytes_per_entry: int, n_parts: int) -> int:
 
 def batches(pieces: Iterable[Piece], lane: Lane, n_parts: int) -> Iterator[Batch]:
     for (resident, *types), alike in groupby(pieces, _kind):
-        # An entry takes 8 bytes of scratch, and about 8 more if it is sent. Few threads scan a resident matrix.
+        # An entry takes 8 bytes of scratch, and about 8 more if it is sent. Resident blocks are few.
         limits = (LARGEST_RESIDENT_BATCH, 8 * 8) if resident else (LARGEST_BATCH, THREADS * 16)
         size = batch_size(*limits, n_parts)
         runs = (run for piece in alike for run in split(piece, size))

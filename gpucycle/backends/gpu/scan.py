@@ -65,9 +65,7 @@ def _scan_batch(
     n_rows, n_genes = np.uint32(len(totals)), np.uint32(plan.n_genes)
     n_threads = min(int(batch.indptr[-1]) // _ENTRIES_PER_THREAD + len(totals), WARP * len(totals))
     width = indices.itemsize + (data.itemsize if plan.stored_as_counted else 4)
-    n_blocks = blocks_for(
-        n_threads, 4 if width <= 8 else 3 if width <= 12 else 2
-    )  # RESIDENT: all run at once
+    n_blocks = blocks_for(n_threads, 4 if width <= 8 else 3)  # RESIDENT in scan.cu: all run at once
     n_shares = n_blocks * BLOCK // WARP
     if not plan.stored_as_counted:
         linear = cp.empty(len(data), np.float32)

@@ -96,6 +96,8 @@ class ndarray:
     def set(self, host):
         if not isinstance(host, np.ndarray) or (host.dtype, host.shape) != (self.dtype, self.shape):
             raise TypeError(f"Cannot set {self.dtype}{self.shape} from {host!r}")
+        if not (self.flags.c_contiguous or self.flags.f_contiguous):
+            raise RuntimeError("Cannot set to non-contiguous array")
         cuda.traffic.update(to_device=self.nbytes, copies=1)
         cuda.get_current_stream().queue(
             np.copyto, self._values, host if cuda.is_pinned(host) else host.copy()
