@@ -7,6 +7,8 @@ the host, and return NumPy arrays. ``gpucycle.backends.cpu`` documents each one.
 from __future__ import annotations
 
 import sys
+import threading
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -36,6 +38,24 @@ class Device(NamedTuple):
 
 def load_backend(kind: str) -> Backend:
     return import_module(f"{__name__}.{kind}")
+
+
+def wake_gpu() -> threading.Thread:
+    """Have the driver set up the first card meanwhile, for a command that has yet to import anything.
+
+    CuPy then finds the context made. If this fails, :func:`find_gpu` says why.
+    """
+    import ctypes
+
+    def wake() -> None:
+        with suppress(OSError):
+            driver = ctypes.CDLL("libcuda.so.1")
+            if not driver.cuInit(0):
+                driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
+
+    thread = threading.Thread(target=wake, daemon=True)
+    thread.start()
+    return thread
 
 
 def find_gpu() -> dict[str, Any] | str:

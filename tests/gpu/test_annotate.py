@@ -2,6 +2,7 @@
 
 import json
 import sys
+from unittest.mock import Mock
 
 import click
 import numpy as np
@@ -86,6 +87,16 @@ def test_auto_weighs_the_input_against_the_cores(gpu, monkeypatch):
     assert choose_device("auto", 1, True)[::2] == ("gpu", "the matrix is on it")
     monkeypatch.setitem(sys.modules, "dask_cuda", sys)
     assert choose_device("auto", 1, False)[::2] == ("gpu", "dask-cuda is in use")
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"), [(0, ["cuInit", "cuDevicePrimaryCtxRetain"]), (100, ["cuInit"])]
+)
+def test_the_driver_is_woken_unless_it_has_no_card(monkeypatch, status, expected):
+    driver = Mock(**{"cuInit.return_value": status})
+    monkeypatch.setattr("ctypes.CDLL", lambda name: driver)
+    backends.wake_gpu().join()
+    assert [name for name, *_ in driver.method_calls] == expected
 
 
 def test_without_cupy(monkeypatch):
