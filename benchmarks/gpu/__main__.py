@@ -23,8 +23,8 @@ from benchmarks.atlas import ATLASES
 
 UNTIMED = ("tests", "memcheck", "racecheck")
 """These run at once, while the atlases are generated."""
-TIMED = ("resident", "store", "capped", "cluster")
-"""These run one at a time, on a quiet machine."""
+TIMED = ("capped", "cluster", "resident", "store")
+"""These run one at a time, on a quiet machine. The longest is last, so that it can starve no other."""
 
 
 def run_part(name: str, settings: dict[str, Any], seconds: float) -> dict[str, Any]:

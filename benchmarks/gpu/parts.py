@@ -12,7 +12,6 @@ import time
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import gpucycle
 from benchmarks import measure
@@ -20,10 +19,9 @@ from benchmarks.atlas import ensure
 from benchmarks.gpu import rsc
 from benchmarks.gpu.record import Part
 from benchmarks.gpu.resident import resident
+from benchmarks.gpu.store import capped, identical, peer_command, store
 from gpucycle.backends import choose_device, find_gpu
-from gpucycle.backends.agreement import compare_cells
 from gpucycle.machine import usable_cores
-from gpucycle.storage import open_atlas
 
 
 def card(part: Part) -> None:
@@ -64,116 +62,11 @@ def atlas(part: Part) -> None:
     ensure("small", Path(part.data))
     if rsc.is_installed():  # An untimed run compiles its kernels.
         with part.attempt("rsc"):
-            measure.run(_rsc("dask", part.store("small"), part))
+            measure.run(peer_command(part, "dask", part.store("small")))
 
 
 def capped_atlas(part: Part) -> None:
     ensure(part.capped_atlas, Path(part.data))
-
-
-def _ours(device: str, store: Path, out: Path, *variables: str) -> measure.Command:
-    options = ["-o", out, "--groupby", "tissue", "--device", device, "--no-report"]
-    return ["env", *variables, *measure.gpucycle("annotate", store, *options)]
-
-
-def _rsc(setting: str, store: Path, part: Part) -> measure.Command:
-    return measure.module("gpu.rsc", setting, store, Path(part.scratch, "rsc.csv"))
-
-
-def _size(store: Path) -> dict[str, int]:
-    matrix = open_atlas(store).sources[0].matrix
-    return {"n_cells": matrix.shape[0], "n_stored": matrix.n_stored}
-
-
-def _identical(first: Any, second: Any) -> bool:
-    return first.cells.equals(second.cells) and first.groups.equals(second.groups)
-
-
-def _against_cpu(part: Part, on_cpu: Any, on_gpu: Any) -> None:
-    found = compare_cells(on_cpu.cells, on_gpu.cells)
-    counts = [name for name in on_cpu.groups if name.startswith("n_")]
-    part.note(against_cpu=found._asdict())
-    part.must("gpu_equals_cpu", found.agrees and on_cpu.groups[counts].equals(on_gpu.groups[counts]))
-
-
-def store(part: Part) -> None:
-    """Whole commands, from the store to the group table."""
-    stores, out = {"default": part.store(), "converted": part.converted}, partial(Path, part.scratch)
-    part.note(**(size := _size(part.store())))
-    entrants = {
-        f"{device}_{kind}": _ours(device, path, out(f"{device}_{kind}"), "GPUCYCLE_NVCOMP=0")
-        for device in ("gpu", "cpu")
-        for kind, path in stores.items()
-    }
-    for command in entrants.values():
-        measure.run(command)
-    first = gpucycle.read_result(out("gpu_default"))
-    _against_cpu(part, gpucycle.read_result(out("cpu_default")), first)
-    part.must("converted_identical", _identical(first, gpucycle.read_result(out("gpu_converted"))))
-    if find_spec("nvidia") and find_spec("nvidia.libnvcomp"):
-        with part.attempt("nvcomp"):
-            command = _ours("gpu", part.converted, out("nvcomp"), "GPUCYCLE_NVCOMP=1")
-            measure.run(command)
-            part.must("nvcomp_identical", _identical(first, gpucycle.read_result(out("nvcomp"))))
-            entrants["gpu_converted_nvcomp"] = command
-    else:
-        part.note(nvcomp="not installed")
-
-    # Starting CUDA is what --device auto weighs against the time that the GPU saves.
-    start = "import time; from gpucycle.backends import find_gpu; import numpy; t = time.perf_counter(); "
-    start_s = float(
-        measure.run([sys.executable, "-c", start + "find_gpu(); print(time.perf_counter() - t)"]).output
-    )
-    timings = measure.side_by_side(entrants, part.repeats, warm_up=False)
-    seconds = {name: timing.median for name, timing in timings.items()}
-    part.note(**{name: timing.record() for name, timing in timings.items()})
-    last = gpucycle.read_result(out("gpu_default"))
-    part.must("two_runs_identical", _identical(first, last))
-    part.note(
-        gpu_steps=last.run["seconds"], cpu_steps=gpucycle.read_result(out("cpu_default")).run["seconds"]
-    )
-    for kind in stores:
-        ours = min(value for name, value in seconds.items() if name.startswith(f"gpu_{kind}"))
-        part.at_least(f"times_cpu_{kind}", seconds[f"cpu_{kind}"] / ours, 2)
-    saved = (seconds["cpu_default"] - seconds["gpu_default"] + start_s) * usable_cores() / size["n_stored"]
-    part.note(start_s=round(start_s, 3), gpu_entries_per_core=round(start_s / saved) if saved > 0 else None)
-    _store_peer(part, stores, seconds)
-
-
-def _store_peer(part: Part, stores: dict[str, Path], ours: dict[str, float]) -> None:
-    """Try each of the peer's settings once. It is slow, so only its fastest run counts, which favours it."""
-    if not rsc.is_installed():
-        part.note(rsc="not installed")
-        return
-    part.note(rsc=rsc.describe())
-    timings: dict[tuple[str, str], measure.Timing] = {}
-
-    def enter(setting: str, kind: str) -> None:
-        with part.attempt(f"rsc_{setting}_{kind}"):
-            timing = measure.run(_rsc(setting, stores[kind], part), timings.get((setting, kind)))
-            timings[setting, kind] = timing
-            part.note(
-                **{f"rsc_{setting}_{kind}": timing.record() | {"after_imports_s": float(timing.output)}}
-            )
-
-    for setting in rsc.SETTINGS:
-        enter(setting, "default")
-    if timings:
-        best, _ = min(timings, key=lambda key: timings[key].median)
-        for kind in stores:
-            enter(best, kind)
-            if (best, kind) in timings:
-                part.at_least(f"times_rsc_{kind}", min(timings[best, kind].seconds) / ours[f"gpu_{kind}"], 10)
-
-
-def capped(part: Part) -> None:
-    """The large atlas, with CuPy's pool capped."""
-    path, out = part.store(part.capped_atlas), partial(Path, part.scratch)
-    part.note(**_size(path))
-    for device in ("gpu", "cpu"):
-        command = _ours(device, path, out(device), f"CUPY_GPU_MEMORY_LIMIT={part.cap}")
-        part.note(**{device: measure.run(command).record()})
-    _against_cpu(part, gpucycle.read_result(out("cpu")), gpucycle.read_result(out("gpu")))
 
 
 def cluster(part: Part) -> None:
@@ -193,7 +86,7 @@ def cluster(part: Part) -> None:
             part.note(**{name: round(time.perf_counter() - began, 3)}, device=spread.run["device"])
     local = gpucycle.annotate(part.store(), groupby="tissue", device="gpu")
     part.must("ran_on_gpu", spread.run["device"]["kind"] == "gpu")
-    part.must("cluster_equals_local", _identical(local, spread))
+    part.must("cluster_equals_local", identical(local, spread))
 
 
 PARTS = {part.__name__: part for part in (card, tests, atlas, capped_atlas, resident, store, capped, cluster)}

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -37,8 +38,7 @@ def resident(part: Part) -> None:
     part.note(moved_by="rapids-singlecell" if peer else "CuPy")
 
     counts = cp.empty(adata.X.data.shape, adata.X.data.dtype)
-    copy_s = _median(lambda: _device_seconds(lambda: _copy(counts, adata.X.data))(), _SCAN_REPEATS)
-    _scan(part, adata, copy_rate=2 * counts.nbytes / copy_s)
+    _scan(part, adata, partial(_copy, counts, adata.X.data))
 
     ours = _median(
         lambda: _wall_seconds(lambda: gpucycle.tl.cell_cycle(adata, groupby="tissue")), part.repeats
@@ -59,19 +59,20 @@ def resident(part: Part) -> None:
         part.at_least("times_rsc", theirs / ours, 10)
 
 
-def _scan(part: Part, adata: Any, copy_rate: float) -> None:
+def _scan(part: Part, adata: Any, copy: Callable[[], None]) -> None:
     """The matrix's bytes over the time in the scan's kernels, and over that with its host code too."""
     from gpucycle.engine import Engine
     from gpucycle.genes import match
     from gpucycle.model import choose_method
     from gpucycle.storage import open_atlas
 
+    copy_rate = 2 * adata.X.data.nbytes / _median(lambda: _device_seconds(copy, copy)(), _SCAN_REPEATS)
     atlas, module = open_atlas(adata), import_module("gpucycle.backends.gpu.scan")
     columns = [match(atlas.sources[0].genes, choose_method("default", None, None).genes).columns]
     launch, launched = module.launch, []
 
     def timed_launch(name: str, *arguments: Any) -> None:
-        launched.append((name, _device_seconds(lambda: launch(name, *arguments))))
+        launched.append((name, _device_seconds(lambda: launch(name, *arguments), copy)))
 
     by_kernel = defaultdict(list)
 
@@ -115,11 +116,15 @@ def _wall_seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def _device_seconds(queue: Callable[[], object]) -> Callable[[], float]:
-    """Queue work between two events. The result waits for it, and gives its time."""
+def _device_seconds(queue: Callable[[], object], delay: Callable[[], object]) -> Callable[[], float]:
+    """Queue work between two events. The result waits for it, and gives its time.
+
+    ``delay`` keeps the device busy meanwhile, so that Python's part in the launch is not in that time.
+    """
     import cupy as cp
 
     start, end = cp.cuda.Event(), cp.cuda.Event()
+    delay()
     start.record()
     queue()
     end.record()

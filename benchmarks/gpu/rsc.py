@@ -1,4 +1,4 @@
-"""The peer, rapids-singlecell, at its nearest job: ``python -m benchmarks.gpu.rsc SETTING STORE OUT.csv``.
+"""The peer, rapids-singlecell, at its nearest job: ``python -m benchmarks.gpu.rsc SETTING OUT STORE...``.
 
 It normalises to a fixed total, takes logs, scores S and G2M, and counts each tissue's phases. The parts of
 RAPIDS that it imports but does not use for this are stubbed where they are missing, which only saves it time.
@@ -52,6 +52,9 @@ def describe() -> dict[str, Any]:
 
 
 def imported() -> Any:
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    load_nvidia_dynamic_lib("cudart")  # its extensions look for this only in their own site-packages
     sys.meta_path.append(_Stubs(_MISSING))
     import rapids_singlecell
 
@@ -89,17 +92,20 @@ def score(rsc: Any, adata: Any, persist: bool) -> Any:
     return adata.obs.groupby(["tissue", "phase"], observed=True).size()
 
 
-def main(setting: str, path: str, out: str) -> None:
+def main(setting: str, out: str, *paths: str) -> None:
+    """Print the seconds that each store takes. After the first, CUDA has started and loaded its kernels."""
     warnings.simplefilter("ignore")
     rsc = imported()
     import dask
 
-    began = time.perf_counter()
-    with dask.config.set(scheduler="threads", num_workers=usable_cores()):
-        adata = load(path, lazily=setting != "memory")
-        rsc.get.anndata_to_GPU(adata)
-        score(rsc, adata, persist=setting == "persist").to_csv(out)
-    print(round(time.perf_counter() - began, 3))
+    for path in paths:
+        began = time.perf_counter()
+        with dask.config.set(scheduler="threads", num_workers=usable_cores()):
+            adata = load(path, lazily=setting != "memory")
+            rsc.get.anndata_to_GPU(adata)
+            score(rsc, adata, persist=setting == "persist").to_csv(out)
+        print(round(time.perf_counter() - began, 3))
+        del adata
 
 
 if __name__ == "__main__":
