@@ -5,8 +5,9 @@ from __future__ import annotations
 import struct
 import threading
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import deflate
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from gpucycle._jit import loop
 from gpucycle.storage.limits import LIMITS
+from gpucycle.storage.lzf import lzf_into
 
 COMPRESSORS = ("zstd", "blosc", "gzip", "zlib")
 _WRONG_SIZE = "a chunk is cut short or has the wrong size"
@@ -35,9 +37,9 @@ class Codecs:
         """Fill ``out`` exactly, or raise."""
         if self.crc32c:
             chunk = strip_crc32c(chunk)
-        if self.compressor in ("zstd", "blosc"):
+        if into := _INTO.get(self.compressor):
             target = np.empty_like(out) if self.shuffle > 1 else out
-            (_zstd_into if self.compressor == "zstd" else _blosc_into)(chunk, target)
+            into(chunk, target)
             if target is out:
                 return
             chunk = target
@@ -68,6 +70,14 @@ class Codecs:
         if self.compressor:
             return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(chunk, most)
         return chunk
+
+
+def inflate_all(chunks: list[Any], size: int) -> NDArray[np.uint8]:
+    """Decode zlib chunks of one size, end to end. Python runs no code between them, as they may be tiny."""
+    plain = bytearray().join(map(deflate.zlib_decompress, chunks, repeat(size)))
+    if len(plain) != len(chunks) * size:
+        raise ValueError(_WRONG_SIZE)
+    return np.frombuffer(plain, np.uint8)
 
 
 def strip_crc32c(chunk: Any) -> memoryview:
@@ -106,6 +116,13 @@ def _blosc_into(chunk: Any, out: NDArray[np.uint8]) -> None:
     if _blosc_size(chunk) != out.size:
         raise ValueError(_WRONG_SIZE)
     blosc.decompress(chunk, out)
+
+
+_INTO: dict[str | None, Callable[[Any, NDArray[np.uint8]], None]] = {
+    "zstd": _zstd_into,
+    "blosc": _blosc_into,
+    "lzf": lzf_into,
+}
 
 
 @loop()

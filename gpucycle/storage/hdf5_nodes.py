@@ -29,6 +29,7 @@ _MANY_STRINGS = 100_000
 """Fewer are not worth loading a compiled loop for."""
 _MOST_LISTED = 1 << 23
 """A dataset of more chunks is left to h5py, rather than holding a table of them."""
+_COMPRESSORS = {(): None, (h5py.h5z.FILTER_DEFLATE,): "zlib", (h5py.h5z.FILTER_LZF,): "lzf"}
 
 
 @dataclass
@@ -159,10 +160,11 @@ class Hdf5Node:
     def _recognise(self, dataset: Any, library: LibraryArray) -> Array | None:
         """The same array, if we can read its chunks ourselves."""
         files, filters = self._file.files, self._filters(dataset)
-        shuffle, gzip = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+        shuffled = filters[:1] == [h5py.h5z.FILTER_SHUFFLE]
+        rest = tuple(filters[shuffled:])
         if (
-            filters not in ([], [gzip], [shuffle], [shuffle, gzip])
-            or (shuffle in filters and library.dtype.itemsize > 8)
+            rest not in _COMPRESSORS
+            or (shuffled and library.dtype.itemsize > 8)
             or dataset.file.userblock_size
             or dataset.external
             or (isinstance(files, LocalFiles) and dataset.file.filename != files.location)  # A link.
@@ -178,11 +180,13 @@ class Hdf5Node:
             lambda at: found.extend((at.byte_offset, at.size, at.filter_mask, *at.chunk_offset))
         )
         listed = np.frombuffer(found, np.int64).reshape(-1, 3 + dataset.ndim)
-        if listed[:, 2].any():  # Some chunks skipped a filter.
+        codecs = Codecs(library.dtype.itemsize * shuffled, _COMPRESSORS[rest])
+        # Only LZF may have been skipped, and only where the decoder will tell that from the chunk's size.
+        unshrunk = listed[:, 1] == prod(dataset.chunks) * library.dtype.itemsize
+        if (listed[:, 2] != (unshrunk & (codecs.compressor == "lzf")) * (1 << shuffled)).any():
             return None
         table = np.zeros((*library.grid, 2), np.int64)
         table[tuple((listed[:, 3:] // dataset.chunks).T)] = listed[:, :2]
-        codecs = Codecs(library.dtype.itemsize * (shuffle in filters), "zlib" if gzip in filters else None)
         return ChunkedDataset(*common, files, codecs, table, (0,) * dataset.ndim)
 
     def _filters(self, dataset: Any) -> list[int]:

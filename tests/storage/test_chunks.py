@@ -22,6 +22,7 @@ from gpucycle.storage.arrays import LibraryArray, StoredArray
 from gpucycle.storage.files import open_files
 from gpucycle.storage.formats import open_matrix
 from gpucycle.storage.hdf5_nodes import open_hdf5
+from gpucycle.storage.lzf import lzf_into
 from gpucycle.storage.transposed import join
 from gpucycle.storage.zarr_nodes import open_zarr
 from tests.storage import layouts
@@ -169,9 +170,63 @@ def test_strings_from_the_heap_are_those_that_h5py_reads(settings, tmp_path, mon
         strings[100:200] = dataset[100:200] = strings[300:400]  # Rewriting leaves holes in the heap.
     monkeypatch.setattr(hdf5_nodes, "_MANY_STRINGS", 0)
     monkeypatch.setattr(hdf5_nodes, "_SLAB", 999)
-    if settings.get("compression") != "lzf":
-        monkeypatch.delattr(hdf5_nodes, "from_numpy")  # h5py must not be needed.
+    monkeypatch.delattr(hdf5_nodes, "from_numpy")  # h5py must not be needed.
     assert open_hdf5(open_files(str(path)), "a").text().to_pylist() == strings.tolist()
+
+
+def lzf_dataset(path, **settings):
+    """Chunks of counts, of rising indices, of one value, of short periods, and of noise."""
+    rng = np.random.default_rng(0)
+    periodic = [np.resize(rng.integers(0, 256, n, np.uint8), 12_000).view("<i4") for n in (3, 7, 9, 33, 300)]
+    noise = rng.integers(0, 2**31, 3000)
+    parts = rng.geometric(0.6, 3000), rng.geometric(0.1, 3000).cumsum(), np.ones(3000), *periodic, noise
+    values = np.concatenate([*parts, noise[:700]]).astype("<i4")
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("a", data=values, chunks=(3000,), compression="lzf", **settings)
+        return values, [dataset.id.read_direct_chunk((k,)) for k in range(0, len(values), 3000)]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_lzf_is_decoded_without_h5py(shuffle, tmp_path):
+    values, chunks = lzf_dataset(tmp_path / "a.h5", shuffle=shuffle)
+    assert {bool(skipped) for skipped, _ in chunks} == {False, True}
+    array = open_hdf5(open_files(str(tmp_path / "a.h5")), "a").array()
+    assert not isinstance(array, LibraryArray)
+    np.testing.assert_array_equal(array.read(), values)
+
+
+def plain_lzf(chunk):
+    """Raises IndexError if a token reaches outside."""
+    out, rest = [], list(chunk)[::-1]
+    while rest:
+        length, high = divmod(rest.pop(), 32)
+        if not length:
+            out += [rest.pop() for _ in range(high + 1)]
+            continue
+        length += 2 + (rest.pop() if length == 7 else 0)
+        back = 256 * high + rest.pop() + 1
+        for _ in range(length):
+            out.append(out[-back])
+    return bytes(out)
+
+
+def test_changed_lzf_is_refused_or_decoded_as_it_stands(tmp_path):
+    chunks = [chunk for skipped, chunk in lzf_dataset(tmp_path / "a.h5")[1] if not skipped]
+    rng, out, refused = np.random.default_rng(0), np.empty(12_000, np.uint8), set()
+    for k in range(int(os.environ.get("GPUCYCLE_FUZZ", "200"))):
+        changed = mutate(chunks[k % len(chunks)], False, rng)
+        try:
+            expected = plain_lzf(changed)
+        except IndexError:
+            expected = b""
+        refused.add(len(expected) != out.size)
+        if len(expected) == out.size:
+            lzf_into(changed, out)
+            assert out.tobytes() == expected
+        else:
+            with pytest.raises(ValueError, match="cut short"):
+                lzf_into(changed, out)
+    assert refused == {False, True}
 
 
 def test_a_changed_heap_is_read_or_left_to_h5py(tmp_path):

@@ -141,7 +141,8 @@ def assert_same_result(url, path):
 
 
 @pytest.mark.parametrize(
-    "layout", ["zarr 3 sharded", "zarr 2", "zarr 2 other codec", "h5ad gzip", "h5ad lzf", "zip", "annbatch"]
+    "layout",
+    ["zarr 3 sharded", "zarr 2", "zarr 2 other codec", "h5ad gzip", "h5ad through h5py", "zip", "annbatch"],
 )
 def test_http_gives_the_result_of_a_local_run(cells, layout, http, tmp_path):
     path = LAYOUTS[layout](cells, tmp_path)
