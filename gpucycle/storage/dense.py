@@ -5,46 +5,121 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpucycle.storage.arrays import Array
+from gpucycle._jit import loop
+from gpucycle.storage.arrays import Array, StoredArray
+from gpucycle.storage.codecs import Codecs, inflate_all
 from gpucycle.storage.csr import check_shape, on_device, usable
-from gpucycle.storage.transposed import RUN, Entries, Transposed
+from gpucycle.storage.damage import reading
+from gpucycle.storage.transposed import Entries, Transposed, as_bits, into_rows
 from gpucycle.storage.types import Block, Matrix, Piece
 
-_BAND = 1 << 19
+_STACK = 1 << 17
+"""Values decoded at a time, unless one chunk holds more: few enough to stay in the CPU's cache."""
+_BAND = 1 << 20
 """Values compressed at a time, unless one row of chunks holds more."""
-_LARGEST_BAND = 1 << 23
+_LARGEST_BAND = 1 << 24
 """Where one row of chunks holds more than this, the matrix is read tile by tile instead."""
-_COST = 8
+_COST = 4
 """Dense values that take as long to read as one sparse entry."""
+_AS_IN_LOOM = Codecs(compressor="zlib")
+
+Span = tuple[int, int]
+Tiles = tuple[NDArray[Any], NDArray[np.int64]]
 
 
-def nonzero(tile: Any) -> tuple[Any, Any, Any]:
-    """The rows, columns and values of a tile's non-zeros, row by row."""
-    flat = tile.ravel()
-    found = np.flatnonzero(flat != 0)
-    rows = found // max(tile.shape[1], 1)
-    return rows, (found - rows * tile.shape[1]).astype(np.int32), usable(flat[found])
+@loop()
+def _list_nonzero(tiles: Any, origins: Any, shape: Span, steps: Span, keys: Any, values: Any) -> Any:
+    """List the non-zeros that lie within ``shape``. A key is the dot product of a place and ``steps``."""
+    n = np.uint64(0)
+    for t in range(len(tiles)):
+        top, left = origins[t, 0], origins[t, 1]
+        first, last = np.uint64(max(-left, 0)), np.uint64(min(shape[1] - left, tiles.shape[2]))
+        for i in range(max(-top, 0), min(shape[0] - top, tiles.shape[1])):
+            row, base = tiles[t, i], (top + i) * steps[0] + left * steps[1]
+            for j in range(first, last):
+                value = row[j]
+                keys[n], values[n] = base + np.int64(j) * steps[1], value
+                n += np.uint64(value != 0)  # A branch would be mispredicted.
+    return np.int64(n)
 
 
-def _compress(band: Any) -> Piece:
-    if on_device(band):
-        from cupyx.scipy.sparse import csr_matrix
+def _stored_tiles(array: StoredArray, spans: tuple[Span, Span]) -> Iterator[Tiles]:
+    numbers = [range(start // n, -(-stop // n)) for (start, stop), n in zip(spans, array.chunks, strict=True)]
+    positions = np.stack(np.meshgrid(*numbers, indexing="ij"), axis=-1).reshape(-1, 2)
+    origins = positions * array.chunks - [start for start, _ in spans]
+    fetched, size = array.fetch(product(*numbers)), prod(array.chunks)
+    stack = np.empty((min(max(1, _STACK // size), len(origins)), size), array.dtype)
+    for first in range(0, len(origins), len(stack)):
+        chunks = list(islice(fetched, len(stack)))
+        if array.codecs == _AS_IN_LOOM and None not in chunks:
+            with reading(array.name):
+                tiles = inflate_all(chunks, stack[0].nbytes).view(array.dtype)
+        else:
+            tiles = stack[: len(chunks)]
+            for chunk, out in zip(chunks, tiles, strict=True):
+                if chunk is None:
+                    out[:] = array.fill
+                else:
+                    array.decode(chunk, out)
+        yield tiles.reshape(-1, *array.chunks), origins[first : first + len(chunks)]
 
-        rows = csr_matrix(band if band.dtype in (np.float32, np.float64) else band.astype(np.float32))
-        return Piece(rows.indptr.get().astype(np.int64), rows.indices, rows.data)
-    if band.strides[0] < band.strides[1]:  # Walk in the order of memory, and sort the few found.
-        genes, cells, values = nonzero(band.T)
-        order = np.argsort(cells.astype(np.min_scalar_type(len(band))), kind="stable")
-        cells, genes, values = cells[order], genes[order].astype(np.int32), values[order]
-    else:
-        cells, genes, values = nonzero(band)
-    return Piece(np.searchsorted(cells, np.arange(len(band) + 1)).astype(np.int64), genes, values)
+
+def _tiles(array: Any, spans: tuple[Span, Span]) -> Iterator[Tiles]:
+    """Stacks of tiles that cover a rectangle, and where each tile starts, counted from its corner."""
+    if isinstance(array, StoredArray) and array.dtype.itemsize <= 8:
+        yield from _stored_tiles(array, spans)
+        return
+    whole = array.read(*spans) if isinstance(array, Array) else array[slice(*spans[0]), slice(*spans[1])]
+    step = max(1, 2 * _STACK // max(whole.shape[1], 1))
+    for top in range(0, max(len(whole), 1), step):
+        yield usable(whole[top : top + step])[None], np.array([[top, 0]], np.int64)
+
+
+def _find(array: Any, by_gene: bool, cells: Span, genes: Span) -> tuple[NDArray[Any], NDArray[Any], int]:
+    """The keys and values of a rectangle's non-zeros, and how many low bits of a key are the gene."""
+    order, bits = -1 if by_gene else 1, (genes[1] - genes[0]).bit_length()
+    spans: Any = (cells, genes)[::order]
+    shape, steps = tuple(stop - start for start, stop in spans), (1 << bits, 1)[::order]
+    key = np.uint32 if cells[1] - cells[0] << bits <= 2**32 else np.uint64
+    found: list[tuple[NDArray[Any], NDArray[Any]]] = []
+    for tiles, origins in _tiles(array, spans):
+        if not found:  # The first stack is the largest.
+            keys, values = np.empty(tiles.size, key), np.empty(tiles.size, tiles.dtype)
+        n = _list_nonzero(as_bits(tiles), origins, shape, steps, keys, as_bits(values))
+        found.append((keys[:n].copy(), values[:n].copy()))
+    keys, values = map(np.concatenate, zip(*found, strict=True))
+    return keys, usable(values), bits
+
+
+def _rows(array: Any, by_gene: bool, cells: Span) -> Piece:
+    keys, values, bits = _find(array, by_gene, cells, (0, array.shape[not by_gene]))
+    genes, data = np.empty(len(keys), np.int32), np.empty_like(values)
+    return Piece(into_rows(keys, values, bits, cells[1] - cells[0], genes, data), genes, data)
+
+
+def _entries(array: Any, by_gene: bool, cells: Span, genes: Span) -> Entries:
+    keys, values, bits = _find(array, by_gene, cells, genes)
+    rows, columns = (keys >> bits).astype(np.int32), (keys & (1 << bits) - 1).astype(np.int32)
+    return Entries(rows + cells[0], columns + genes[0], values)
+
+
+def nonzero(tile: NDArray[Any]) -> Entries:
+    """The non-zeros of an array in memory."""
+    return _entries(tile, False, (0, tile.shape[0]), (0, tile.shape[1]))
+
+
+def _compress_on_device(band: Any) -> Piece:
+    from cupyx.scipy.sparse import csr_matrix
+
+    rows = csr_matrix(band if band.dtype in (np.float32, np.float64) else band.astype(np.float32))
+    return Piece(rows.indptr.get().astype(np.int64), rows.indices, rows.data)
 
 
 @dataclass
@@ -57,14 +132,17 @@ class DenseBlock:
     by_gene: bool
 
     def pieces(self) -> Iterator[Piece]:
+        array, by_gene = self.values, self.by_gene
+        if isinstance(array, np.ndarray) and array.strides[0] < array.strides[1]:
+            array, by_gene = array.T, True  # Walk in the order of memory.
+        held = 0 if isinstance(array, Array) else self.start
         for edge in range(self.start - self.start % self.band, self.stop, self.band):
-            first, last = max(edge, self.start), min(edge + self.band, self.stop)
-            if not isinstance(self.values, Array):
-                yield _compress(self.values[first - self.start : last - self.start])
-            elif self.by_gene:
-                yield _compress(self.values.read((0, self.values.shape[0]), (first, last)).T)
-            else:
-                yield _compress(self.values.read((first, last), (0, self.values.shape[1])))
+            first, last = max(edge, self.start) - held, min(edge + self.band, self.stop) - held
+            yield (
+                _compress_on_device(array[first:last])
+                if on_device(array)
+                else _rows(array, by_gene, (first, last))
+            )
 
 
 class Dense:
@@ -79,9 +157,11 @@ class Dense:
         )
         self.n_stored = prod(self.shape) // _COST
         self._chunk = values.chunks[by_gene] if stored else 1
-        band = _BAND * (256 if self.on_device else 1) // max(self.shape[1], 1)
+        band = _BAND * (128 if self.on_device else 1) // max(self.shape[1], 1)
         if isinstance(values, np.ndarray) and values.strides[0] < values.strides[1]:
             band = max(band, 64)  # Whole cache lines of each column.
+        elif by_gene and isinstance(values, StoredArray):
+            band = _LARGEST_BAND // max(self.shape[1], 1)  # Neighbours in the file, fetched in one request.
         self._band = max(1, band // self._chunk) * self._chunk
 
     def rows(self, start: int, stop: int) -> DenseBlock:
@@ -103,18 +183,15 @@ def stored_dense(name: str, array: Array, *, by_gene: bool = False) -> Matrix:
     if min(array.chunks[by_gene], dense.shape[0]) * dense.shape[1] <= _LARGEST_BAND:
         return dense
 
-    def tile(*ranges: tuple[int, int]) -> Entries:
-        rows, columns, values = nonzero(array.read(*ranges))
-        rows, columns = rows + ranges[0][0], columns + ranges[1][0]
-        return Entries(columns, rows, values) if by_gene else Entries(rows, columns, values)
+    n_cells, n_genes = dense.shape
+    height, width = min(array.chunks[by_gene], n_cells), array.chunks[not by_gene]
+    width = min(width * max(1, _LARGEST_BAND // (height * width)), n_genes)
 
-    steps = list(array.chunks)
-    for axis in (1, 0):
-        steps[axis] *= max(1, min(RUN // prod(steps), array.grid[axis]))
-    spans = [
-        [(at, min(at + step, n)) for at in range(0, n, step)]
-        for n, step in zip(array.shape, steps, strict=True)
-    ]
+    def tile(cell: int, gene: int) -> Entries:
+        spans = (cell, min(cell + height, n_cells)), (gene, min(gene + width, n_genes))
+        return _entries(array, by_gene, *spans)
+
+    corners = list(product(range(0, n_cells, height), range(0, n_genes, width)))
     return Transposed(
-        name, array.name, dense.shape, dense.n_stored, lambda: (partial(tile, *at) for at in product(*spans))
+        name, array.name, dense.shape, dense.n_stored, lambda: (partial(tile, *at) for at in corners)
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import re
 from collections.abc import Callable, Iterator
@@ -12,17 +11,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from isal import igzip
+from numpy.typing import NDArray
 
+from gpucycle._jit import loop
 from gpucycle.errors import GpucycleError, listing
 from gpucycle.storage.arrow import from_strings
 from gpucycle.storage.csr import check_shape
-from gpucycle.storage.damage import damaged, reading
+from gpucycle.storage.damage import reading
 from gpucycle.storage.files import Files, RemoteFiles
 from gpucycle.storage.frames import Column, Frame
-from gpucycle.storage.transposed import Entries, Transposed
+from gpucycle.storage.transposed import Entries, Transposed, reused
 
-_TEXT = 1 << 24
+_TEXT = 1 << 22
 """Bytes parsed at a time."""
+_LONGEST_LINE = 1 << 12
+_SPACE, _NEWLINE, _ZERO, _POINT, _PLUS, _SMALL_E, _CAPITAL_E = b" \n0.+eE"
+_ONE = np.uint64(1)
+_MOST = 10**9 - 1
 
 
 def _find(files: Files, *stems: str) -> str | None:
@@ -33,7 +39,7 @@ def _find(files: Files, *stems: str) -> str | None:
 @contextmanager
 def _opened(files: Files, key: str) -> Iterator[Any]:
     with reading(f"{files.location}/{key}"), files.open(key) as stream:
-        yield gzip.GzipFile(fileobj=stream) if key.endswith(".gz") else stream
+        yield igzip.IGzipFile(fileobj=stream) if key.endswith(".gz") else stream
 
 
 def _header(stream: Any) -> tuple[bytes, list[int]]:
@@ -46,6 +52,92 @@ def _header(stream: Any) -> tuple[bytes, list[int]]:
         )
     line = next((line for line in stream if line.strip() and not line.startswith(b"%")), b"")
     return banner, [int(word) for word in line.split()]
+
+
+@loop(forceinline=True)
+def _number(text: NDArray[np.uint8], at: Any, end: int) -> tuple[Any, Any]:
+    """The number at ``at`` and the place after it, or -1 if it is not 1 to 9 digits followed by ``end``."""
+    start, number = at, 0
+    while np.uint8(text[at] - _ZERO) <= 9:
+        number = 10 * number + (text[at] - _ZERO)
+        at += _ONE
+    return number if text[at] == end and at - start - _ONE < np.uint64(9) else -1, at + _ONE
+
+
+@loop()
+def _whole_real(text: NDArray[np.uint8], at: Any) -> tuple[Any, Any]:
+    """The same for a line's end such as ``12.0`` or ``1.20e+01``, as counts are saved from floats."""
+    number = zeros = power = n_digits = in_fraction = 0  # Zeros are multiplied in when another digit follows.
+    while np.uint8(text[at] - _ZERO) <= 9 or (text[at] == _POINT and not in_fraction):
+        if text[at] == _POINT:
+            in_fraction = 1
+        else:
+            zeros, power, n_digits = zeros + 1, power - in_fraction, n_digits + 1
+            if text[at] != _ZERO:
+                number, zeros = _times_ten(number, zeros) + (text[at] - _ZERO), 0
+        at += _ONE
+    if text[at] == _SMALL_E or text[at] == _CAPITAL_E:
+        exponent, at = _number(text, at + _ONE + np.uint64(text[at + _ONE] == _PLUS), _NEWLINE)
+    else:
+        exponent, at = 0 if text[at] == _NEWLINE else -1, at + _ONE
+    power += zeros + exponent
+    number = _times_ten(number, power)
+    return number if n_digits and exponent >= 0 and power >= 0 and number <= _MOST else -1, at
+
+
+@loop(forceinline=True)
+def _times_ten(number: Any, times: int) -> Any:
+    """Stops once the number is too large, so that it cannot overflow."""
+    while times > 0 and 0 < number <= _MOST:
+        number, times = 10 * number, times - 1
+    return number
+
+
+@loop()
+def _parse_counts(text: NDArray[np.uint8], n_rows: int, n_columns: int, out: NDArray[np.int32]) -> Any:
+    """Parse lines of counts with single spaces, and return their number, or -1 if any line is otherwise.
+
+    ``text`` must end with a newline, at which every loop stops.
+    """
+    at, n = np.uint64(0), np.uint64(0)
+    while at < np.uint64(len(text)):
+        row, at = _number(text, at, _SPACE)
+        if not 0 < row <= n_rows:
+            return -1
+        column, at = _number(text, at, _SPACE)
+        if not 0 < column <= n_columns:
+            return -1
+        value, end = _number(text, at, _NEWLINE)
+        value, at = (value, end) if value >= 0 else _whole_real(text, at)
+        if value < 0:
+            return -1
+        out[0, n], out[1, n], out[2, n] = row - 1, column - 1, value
+        n += _ONE
+    return np.int64(n)
+
+
+def _parse(text: NDArray[np.uint8], banner: bytes, n_rows: int, n_columns: int) -> tuple[Any, ...]:
+    """The rows, columns and values in whole lines of the body."""
+    out = reused("entries", len(text) // len(b"1 1 1\n") * 3, np.int32).reshape(3, -1)
+    if (count := _parse_counts(text, n_rows, n_columns, out)) >= 0:
+        return tuple(out[:, :count])
+    from scipy.io import mmread  # It does not stream, so it is given these lines as a file of their own.
+
+    lines = text.tobytes().strip()
+    header = b"%s\n%d %d %d\n" % (banner, n_rows, n_columns, lines.count(b"\n") + bool(lines))
+    part = mmread(io.BytesIO(b"".join([header, lines, b"\n"])), spmatrix=False)
+    return part.row, part.col, part.data
+
+
+def _whole_lines(stream: Any) -> Iterator[NDArray[np.uint8]]:
+    while size := stream.readinto((text := np.empty(_TEXT + _LONGEST_LINE, np.uint8))[:_TEXT]):
+        rest = stream.readline(_LONGEST_LINE)
+        if len(rest) == _LONGEST_LINE:
+            raise ValueError(f"a line is longer than {_LONGEST_LINE:,} bytes")
+        if (rest[-1] if rest else text[size - 1]) != _NEWLINE:
+            rest += b"\n"
+        text[size : size + len(rest)] = np.frombuffer(rest, np.uint8)
+        yield text[: size + len(rest)]
 
 
 def _table(files: Files, prefix: str, *stems: str) -> list[list[str]]:
@@ -93,27 +185,16 @@ def open_mtx(files: Files, key: str | None) -> tuple[Transposed, Frame, Frame] |
             f"and {len(cells):,} barcodes. Use the three files of one run, with no header lines."
         )
 
-    def parse(text: bytes, count: int) -> Entries:
-        from scipy.io import mmread
-
+    def parse(text: NDArray[np.uint8]) -> Entries:
         with reading(name):
-            part = mmread(
-                io.BytesIO(b"%s\n%d %d %d\n%s\n" % (banner, n_rows, n_columns, count, text)), spmatrix=False
-            )
-        return Entries(part.col, part.row, part.data) if by_gene else Entries(part.row, part.col, part.data)
+            rows, columns, values = _parse(text, banner, n_rows, n_columns)
+        return Entries(columns, rows, values) if by_gene else Entries(rows, columns, values)
 
     def batches() -> Iterator[Callable[[], Entries]]:
-        """SciPy's parser does not stream, so it is given the file as several smaller ones."""
-        total = 0
         with _opened(files, key) as stream:
             _header(stream)
-            while text := stream.read(_TEXT):
-                if text := (text + stream.readline()).strip():
-                    count = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))) + 1
-                    total += count
-                    yield partial(parse, text, count)
-        if total != n_stored:
-            raise damaged(name, f"it holds {total:,} entries, and its header says {n_stored:,}")
+            for text in _whole_lines(stream):
+                yield partial(parse, text)
 
     width = len(genes[0]) if genes else 1
     columns = {
@@ -123,4 +204,5 @@ def open_mtx(files: Files, key: str | None) -> tuple[Transposed, Frame, Frame] |
     }
     shape = check_shape((len(cells), len(genes)), np.dtype(np.float64), name)
     var = Frame(len(genes), _column(genes, min(width - 1, 1)), columns)
-    return Transposed("X", name, shape, n_stored, batches), Frame(len(cells), _column(cells, 0), {}), var
+    matrix = Transposed("X", name, shape, n_stored, batches, declared=True)
+    return matrix, Frame(len(cells), _column(cells, 0), {}), var

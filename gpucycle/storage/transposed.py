@@ -7,6 +7,7 @@ when the process does, however that ends.
 
 from __future__ import annotations
 
+import os
 import tempfile
 import threading
 import weakref
@@ -32,6 +33,8 @@ RUN = 1 << 20
 _BUCKET = 1 << 18
 _MOST_BUCKETS = 1 << 10
 _MOST_THREADS = 8
+_ONE = np.uint64(1)
+_buffers = threading.local()
 
 
 class Entries(NamedTuple):
@@ -41,124 +44,201 @@ class Entries(NamedTuple):
 
 
 Batches = Callable[[], Iterable[Callable[[], Entries]]]
-"""Lists jobs, each of which reads one batch, and may do so on any thread."""
+"""Lists jobs, each of which reads one batch, and may do so on any thread, into :func:`reused` buffers."""
+
+
+def as_bits(values: NDArray[Any]) -> NDArray[Any]:
+    """A view for loops that only move values, so that all types of one width share their machine code."""
+    return values.view(f"u{values.itemsize}")
+
+
+def reused(name: str, size: int, dtype: Any) -> NDArray[Any]:
+    """A job's buffer, which this thread's next job gets too: fresh pages cost more than the sort."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    if len(getattr(_buffers, name, ())) <= n_bytes:
+        setattr(_buffers, name, np.empty(2 * n_bytes + 1, np.uint8))
+    return getattr(_buffers, name)[:n_bytes].view(dtype)
+
+
+class _Run(NamedTuple):
+    offset: int
+    record: np.dtype[Any]
 
 
 @loop()
-def _sort(entries: Entries, first: int, shift: int, n_keys: int, out: Entries) -> NDArray[np.int64]:
-    """A stable counting sort by ``(cell - first) >> shift``, which the caller has checked is a key."""
+def _into_buckets(
+    entries: Any, shape: tuple[int, int], shift: int, gene_bits: int, edges: Any, keys: Any, out: Any
+) -> bool:
+    """A stable counting sort by ``cell >> shift``, unless an index is out of range.
+
+    A key is the cell's place in its bucket, followed by the gene. ``edges`` starts as zeros.
+    """
     cells, genes, values = entries
-    edges = np.zeros(n_keys + 2, np.int64)
-    for cell in cells:
-        edges[np.uint64(((cell - first) >> shift) + 2)] += 1
-    for key in range(n_keys):
-        edges[key + 2] += edges[key + 1]
+    n_cells, n_genes = np.uint64(shape[0]), np.uint64(shape[1])
     for i in range(len(cells)):
-        slot = np.uint64(((cells[i] - first) >> shift) + 1)
+        if np.uint64(cells[i]) >= n_cells or np.uint64(genes[i]) >= n_genes:
+            return False
+        edges[np.uint64((cells[i] >> shift) + 2)] += 1
+    for k in range(2, len(edges)):
+        edges[k] += edges[k - 1]
+    for i in range(len(cells)):
+        cell = np.int64(cells[i])
+        slot = np.uint64((cell >> shift) + 1)
         at = np.uint64(edges[slot])
-        out.cells[at], out.genes[at], out.values[at] = cells[i], genes[i], values[i]
-        edges[slot] += 1
+        edges[slot] = at + np.uint64(1)
+        keys[at], out[at] = (cell & ((1 << shift) - 1)) << gene_bits | np.int64(genes[i]), values[i]
+    return True
+
+
+def into_rows(
+    keys: NDArray[Any], values: NDArray[Any], gene_bits: int, n_cells: int, genes: Any, data: Any
+) -> NDArray[np.int64]:
+    """Sort stably by cell, which is ``key >> gene_bits``, into ``genes`` and ``data``. Return the offsets."""
+    edges = np.zeros(n_cells + 2, np.int64)
+    _into_rows(keys, as_bits(values), gene_bits, edges.view(np.uint64), genes, as_bits(data))
     return edges[:-1]
 
 
-def _fields(records: NDArray[Any]) -> Entries:
-    return Entries(*(records[key] for key in Entries._fields))
+@loop()
+def _into_rows(keys: Any, values: Any, gene_bits: int, edges: Any, genes: Any, out: Any) -> None:
+    bits, two = np.uint64(gene_bits), np.uint64(2)
+    for i in range(len(keys)):
+        edges[(keys[i] >> bits) + two] += _ONE
+    for k in range(2, len(edges)):
+        edges[k] += edges[k - 1]
+    for i in range(len(keys)):
+        key = keys[i]
+        slot = (key >> bits) + _ONE
+        at = edges[slot]
+        edges[slot] = at + _ONE
+        genes[at], out[at] = key & ((_ONE << bits) - _ONE), values[i]
 
 
 class Transposed:
-    """A matrix that is sorted into rows when they are first asked for."""
+    """A matrix that is sorted into rows when they are first asked for.
+
+    With ``declared``, ``n_stored`` is what the input's header says, and any other number is damage.
+    """
 
     on_device = False
 
     def __init__(
-        self, name: str, described: str, shape: tuple[int, int], n_stored: int, batches: Batches
+        self,
+        name: str,
+        described: str,
+        shape: tuple[int, int],
+        n_stored: int,
+        batches: Batches,
+        *,
+        declared: bool = False,
     ) -> None:
         self.name, self.shape, self.n_stored = name, shape, n_stored
-        self._described, self._batches = described, batches
+        self._described, self._batches, self._declared = described, batches, declared
         per_bucket = max(shape[0] * _BUCKET // max(n_stored, 1), shape[0] // _MOST_BUCKETS, 1)
         self._shift = min(per_bucket, max(shape[0], 1)).bit_length()
         self._n_buckets = (shape[0] >> self._shift) + 1
-        self._lock = threading.Lock()
-        self._runs: NDArray[np.int64] | None = None
-        self._record = self._record_type(np.dtype(np.float32))
+        self._gene_bits = shape[1].bit_length()
+        self._key = np.uint32 if self._shift + self._gene_bits <= 32 else np.uint64
+        self._preparing, self._seeking = threading.Lock(), threading.Lock()
+        self._runs: list[_Run] = []
+        self._edges: NDArray[np.int64] | None = None
 
-    @staticmethod
-    def _record_type(value: np.dtype[Any]) -> np.dtype[Any]:
-        return np.dtype([("cells", np.int32), ("genes", np.int32), ("values", value)])
+    def _record_of(self, value: Any) -> np.dtype[Any]:
+        return np.dtype([("key", self._key), ("value", value)])
 
-    def _sort_batch(self, job: Callable[[], Entries]) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    def _write_run(self, job: Callable[[], Entries]) -> tuple[_Run, NDArray[np.int64]]:
         cells, genes, values = job()
-        if len(cells) and not 0 <= cells.min() <= cells.max() < self.shape[0]:
-            raise damaged(self._described, f"an index is out of range for {self.shape[0]:,} cells")
-        records = np.empty(len(cells), self._record_type(values.dtype))
-        entries = Entries(cells.astype(np.int32, copy=False), genes.astype(np.int32, copy=False), values)
-        return _sort(entries, 0, self._shift, self._n_buckets, _fields(records)), records
-
-    def _prepare(self) -> NDArray[np.int64]:
-        """Where each bucket starts in each run, counted in records."""
-        with self._lock:
-            if self._runs is None:
-                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-                self._runs = self._write_runs()
-            return self._runs
-
-    def _write_runs(self) -> NDArray[np.int64]:
-        runs, written, ticks = [np.zeros(self._n_buckets + 1, np.int64)], 0, self.n_stored // RUN
-        threads = min(usable_cores(), _MOST_THREADS)
-        with progress.bar(f"Sorting {self.name} by cell" if ticks > 8 else None, ticks) as advance:
-            for edges, records in map_ahead(self._sort_batch, self._batches(), threads):
-                if not len(records):
-                    continue
-                if written and records.dtype != self._record:
-                    raise damaged(self._described, "its chunks differ in type")
-                self._append(records)
-                runs.append(edges + written)
-                for _ in range(written // RUN, min((written + len(records)) // RUN, ticks)):
-                    advance()
-                written, self._record = written + len(records), records.dtype
-        self.n_stored = written
-        return np.stack(runs)
-
-    def _append(self, records: NDArray[Any]) -> None:
+        entries = cells, genes, as_bits(values)
+        records = reused("records", len(values), self._record_of(values.dtype))
+        edges = np.zeros(self._n_buckets + 2, np.int64)
+        bits = self._shift, self._gene_bits
+        if not _into_buckets(entries, self.shape, *bits, edges, records["key"], as_bits(records["value"])):
+            raise damaged(
+                self._described,
+                f"an index is out of range for {self.shape[0]:,} cells and {self.shape[1]:,} genes",
+            )
         rest = records.view(np.uint8)
         try:
-            while rest.size:
-                rest = rest[self._file.write(rest.data) :]
+            with self._seeking:
+                offset = self._file.seek(0, os.SEEK_END)
+                while rest.size:
+                    rest = rest[self._file.write(rest.data) :]
         except OSError as error:
             raise GpucycleError(
                 f"Cannot sort {self._described} by cell in {tempfile.gettempdir()}: {error.strerror}. "
                 f"Set TMPDIR to a folder with room for {records.itemsize} bytes per non-zero."
             ) from error
+        return _Run(offset, records.dtype), edges[:-1]
+
+    def _prepare(self) -> NDArray[np.int64]:
+        """Where each bucket starts in each run, counted in records."""
+        with self._preparing:
+            if self._edges is None:
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+                self._edges = self._write_runs()
+            return self._edges
+
+    def _write_runs(self) -> NDArray[np.int64]:
+        runs, table, written, ticks = [], [], 0, self.n_stored // RUN
+        threads = min(usable_cores(), _MOST_THREADS)
+        with progress.bar(f"Sorting {self.name} by cell" if ticks > 8 else None, ticks) as advance:
+            for run, edges in map_ahead(self._write_run, self._batches(), threads):
+                if count := int(edges[-1]):
+                    runs.append(run)
+                    table.append(edges)
+                for _ in range(written // RUN, min((written + count) // RUN, ticks)):
+                    advance()
+                written += count
+        if self._declared and written != self.n_stored:
+            raise damaged(
+                self._described, f"it holds {written:,} entries, and its header says {self.n_stored:,}"
+            )
+        self.n_stored, self._runs = written, runs
+        self._value = np.result_type(*{run.record["value"] for run in runs} or {np.dtype(np.float32)})
+        return np.array(table, np.int64).reshape(-1, self._n_buckets + 1)
+
+    def _gather(self, starts: NDArray[np.int64], lengths: NDArray[np.int64], out: NDArray[Any]) -> None:
+        """Read a stretch of each run."""
+        numbers, at = np.flatnonzero(lengths), 0
+        with self._seeking:
+            for number, start, length in np.column_stack(
+                [numbers, starts[numbers], lengths[numbers]]
+            ).tolist():
+                offset, record = self._runs[number]
+                target = out[at : at + length]
+                part = target if record == out.dtype else np.empty(length, record)
+                self._file.seek(offset + start * record.itemsize)
+                if self._file.readinto(part.view(np.uint8).data) != part.nbytes:
+                    raise OSError("The scratch file is cut short.")
+                if part is not target:
+                    target[:] = part
+                at += length
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         """The rows in a range, a bucket at a time."""
-        runs = self._prepare()
-        for bucket in range(start >> self._shift, ((stop - 1) >> self._shift) + 1 if stop > start else 0):
-            offsets, lengths = runs[:, bucket], runs[:, bucket + 1] - runs[:, bucket]
-            records, at = np.empty(lengths.sum(), self._record), 0
-            raw, width = records.view(np.uint8), records.itemsize
-            for offset, length in zip(
-                offsets[lengths > 0].tolist(), lengths[lengths > 0].tolist(), strict=True
-            ):
-                with self._lock:
-                    self._file.seek(offset * width)
-                    if self._file.readinto(raw[at : at + length * width].data) != length * width:
-                        raise OSError("The scratch file is cut short.")
-                at += length * width
-            first = bucket << self._shift
-            out = Entries(*(np.empty(len(records), field.dtype) for field in _fields(records)))
-            indptr = _sort(_fields(records), first, 0, 1 << self._shift, out)
+        table, low = self._prepare(), start >> self._shift
+        edges = table[:, low : ((stop - 1) >> self._shift) + 2 if stop > start else 0]
+        lengths = np.diff(edges)
+        sizes = lengths.sum(axis=0).tolist()
+        records, genes, values = (
+            np.empty(max(sizes, default=0), dtype)
+            for dtype in (self._record_of(self._value), np.int32, self._value)
+        )
+        for k, size in enumerate(sizes):
+            self._gather(edges[:, k], lengths[:, k], records)
+            fields = records["key"][:size], records["value"][:size]
+            indptr = into_rows(*fields, self._gene_bits, 1 << self._shift, genes, values)
+            first = (low + k) << self._shift
             indptr = indptr[max(start - first, 0) : stop - first + 1]
             own = slice(indptr[0], indptr[-1])
-            yield Piece(indptr - indptr[0], out.genes[own], out.values[own])
+            yield Piece(indptr - indptr[0], genes[own], values[own])
 
     def rows(self, start: int, stop: int) -> Block:
         return _SortedBlock(start, stop, self)
 
     def blocks(self, size: int) -> list[Block]:
-        runs, n_cells = self._prepare(), self.shape[0]
-        spans = cut_rows((runs - runs[:, :1]).sum(axis=0), size)
+        spans, n_cells = cut_rows(self._prepare().sum(axis=0), size), self.shape[0]
         edges = [(first << self._shift, min(last << self._shift, n_cells)) for first, last in spans]
         return [self.rows(start, stop) for start, stop in edges if start < stop]
 
@@ -192,14 +272,29 @@ def join(pieces: Iterable[Piece]) -> Piece:
     return Piece(np.concatenate(lengths).cumsum(), np.concatenate(indices), np.concatenate(data))
 
 
+@loop()
+def _number_rows(indptr: NDArray[np.int64], first: int, out: NDArray[np.int32]) -> None:
+    for row in range(len(indptr) - 1):
+        for k in range(np.uint64(indptr[row] - indptr[0]), np.uint64(indptr[row + 1] - indptr[0])):
+            out[k] = first + row
+
+
 def from_columns(columns: StoredCsr | MemoryCsr, described: str, shape: tuple[int, int]) -> Transposed:
     """A CSC matrix, given as the CSR matrix of its genes."""
 
     def batch(block: Block) -> Entries:
-        indptr, cells, values = join(block.pieces())
-        return Entries(
-            cells, np.repeat(np.arange(block.start, block.stop, dtype=np.int32), np.diff(indptr)), values
-        )
+        indptr = columns.indptr[block.start : block.stop + 1]
+        size, at = int(indptr[-1] - indptr[0]), 0
+        genes = reused("genes", size, np.int32)
+        _number_rows(indptr, block.start, genes)
+        for piece in block.pieces():
+            cells, values = (
+                reused("cells", size, piece.indices.dtype),
+                reused("values", size, piece.data.dtype),
+            )
+            own, target = slice(piece.indptr[0], piece.indptr[-1]), slice(at, at := at + np.ptp(piece.indptr))
+            cells[target], values[target] = piece.indices[own], piece.data[own]
+        return Entries(cells, genes, values)
 
     return Transposed(
         columns.name,

@@ -234,6 +234,42 @@ def test_a_matrix_market_file_that_ends_early_or_lacks_its_names(tiny, tmp_path)
         open_atlas(folder)
 
 
+@pytest.mark.parametrize(
+    "line", ["0 1 1", "1 121 1", "99999 1 1", "4294967297 1 1", "1 1", "1 1 x", "1 -1 1", "1 1 " + "0" * 9000]
+)
+def test_a_bad_line_of_matrix_market(tiny, line, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpucycle.storage.mtx._TEXT", 3000)
+    path = layouts.mtx(tiny, tmp_path, compressed=False) / "matrix.mtx"
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:-1], line]))
+    with pytest.raises(GpucycleError, match=r"matrix.mtx is damaged"):
+        open_atlas(path)
+
+
+@pytest.mark.parametrize("ending", [b"", b"\0" * 8], ids=["cut short", "wrong checksum"])
+def test_a_damaged_gzip_of_matrix_market(tiny, ending, tmp_path):
+    path = layouts.mtx(tiny, tmp_path) / "matrix.mtx.gz"
+    path.write_bytes(path.read_bytes()[:-8] + ending)
+    with pytest.raises(GpucycleError, match=r"matrix.mtx.gz is damaged"):
+        open_atlas(path)
+
+
+@pytest.mark.parametrize("size", [16_000, 17_000])
+def test_a_loom_chunk_of_the_wrong_size(tiny, size, tmp_path):
+    with h5py.File(path := layouts.loom(tiny, tmp_path), "r+") as file:
+        file["matrix"].id.write_direct_chunk((64, 0), numcodecs.Zlib().encode(bytes(size)))
+    with pytest.raises(GpucycleError, match=r"matrix of .* is damaged"):
+        read_matrix(path)
+
+
+@pytest.mark.parametrize("cell", [-1, 120])
+def test_a_csc_index_out_of_range(tiny, cell, tmp_path):
+    with h5py.File(path := to_h5ad(layouts.as_csc(tiny), tmp_path), "r+") as file:
+        file["X/indices"][500] = cell
+    with pytest.raises(GpucycleError, match=r"X of .* out of range for 120 cells"):
+        read_matrix(path)
+
+
 def test_what_is_not_an_atlas(tiny, tmp_path):
     for name, content in (("counts.csv", "a,b"), ("empty.h5ad", ""), ("atlas.rds", "x")):
         (tmp_path / name).write_text(content)
