@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpucycle import __version__
+from gpucycle import __version__, _jit
 from gpucycle.analyses.diagnostics import diagnose
 from gpucycle.analyses.extras import scores_extra, stages_extra
 from gpucycle.analyses.grouping import GroupBy, Groupings, free_name, parse_groupby
@@ -192,6 +192,6 @@ def _plain(value: Any) -> Any:
 
 
 def _versions() -> dict[str, str]:
-    loaded = {name: sys.modules.get(name) for name in ("numpy", "numba", "dask", "pyarrow", "h5py", "cupy")}
+    loaded = {name: sys.modules.get(name) for name in ("numpy", "dask", "pyarrow", "h5py", "cupy")}
     libraries = {name: module.__version__ for name, module in loaded.items() if module}
-    return {"gpucycle": __version__, "python": platform.python_version(), **libraries}
+    return {"gpucycle": __version__, "python": platform.python_version(), **libraries, **_jit.versions}

@@ -15,7 +15,6 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from gpucycle._jit import loop
@@ -92,7 +91,12 @@ def call(group: NDArray[np.int32], n_groups: int, bins: NDArray[np.int16]) -> tu
 
 def _run(group: Any, n_groups: int, bins: Any, marks: Any, probability: Any) -> Fit:
     figures = np.full((len(Fit._fields), n_groups), np.nan)
-    _fit_groups(group, bins, marks, *_tables(), figures, probability)
+    tables = _tables()
+    n_bins, n_shapes = tables[0].shape
+    sorting = np.zeros(n_groups + 2, np.int64), np.empty(len(group), np.uint32)
+    by_bin = np.zeros((n_bins, 3), np.int64), np.empty(n_bins, np.int64), np.empty(n_bins)
+    by_shape = np.empty((3, n_shapes), np.float32), np.empty((4, n_shapes))
+    _fit_groups(group, bins, marks, tables, sorting, by_bin, by_shape, figures, probability)
     return Fit(*figures)
 
 
@@ -141,26 +145,25 @@ def _fit_groups(
     group: Any,
     bins: Any,
     marks: Any,
-    ratio: Any,
-    log_resting: Any,
-    shapes: Any,
+    tables: Any,
+    sorting: Any,
+    by_bin: Any,
+    by_shape: Any,
     figures: Any,
     probability: Any,
 ) -> None:
-    n_groups, n_bins = figures.shape[1], len(ratio)
-    ends = np.zeros(n_groups + 2, np.int64)
+    (ends, by_group), (tally, used, posterior) = sorting, by_bin
+    n_groups, n_bins = figures.shape[1], len(used)
     for cell in range(len(group)):
         if group[cell] >= 0 and bins[cell] >= 0:
             ends[group[cell] + 2] += 1
     for g in range(n_groups):
         ends[g + 2] += ends[g + 1]
-    by_group = np.empty(ends[-1], np.uint32)
     for cell in range(len(group)):
         if group[cell] >= 0 and bins[cell] >= 0:
             by_group[ends[group[cell] + 1]] = cell
             ends[group[cell] + 1] += 1
 
-    tally, used, posterior = np.zeros((n_bins, 3), np.int64), np.empty(n_bins, np.int64), np.empty(n_bins)
     for g in range(n_groups):
         cells = by_group[ends[g] : ends[g + 1]]
         if not len(cells):
@@ -177,7 +180,7 @@ def _fit_groups(
         for b in range(n_bins):
             used[n_used] = b
             n_used += tally[b, 0] > 0
-        _fit_group(used[:n_used], tally, len(cells), ratio, log_resting, shapes, figures[:, g], posterior)
+        _fit_group(used[:n_used], tally, len(cells), tables, by_shape, figures[:, g], posterior)
         in_batch = called / (255 * len(cells))
         if in_batch > figures[0, g]:
             trust = min(max((in_batch - _SURE[0]) / (_SURE[1] - _SURE[0]), 0.0), 1.0)
@@ -192,14 +195,15 @@ def _fit_groups(
             tally[b, 0] = tally[b, 1] = tally[b, 2] = 0
 
 
-@njit(nogil=True, error_model="numpy")
+@loop(error_model="numpy")
 def _fit_group(
-    used: Any, tally: Any, n: int, ratio: Any, log_resting: Any, shapes: Any, figures: Any, posterior: Any
+    used: Any, tally: Any, n: int, tables: Any, by_shape: Any, figures: Any, posterior: Any
 ) -> None:
     """Every inner loop runs over the shapes, so that it is vectorised."""
+    (ratio, log_resting, shapes), (narrow, wide) = tables, by_shape
     n_shapes, one = ratio.shape[1], np.float32(1)
-    share = np.full(n_shapes, 0.3, np.float32)
-    slope, bend = np.empty(n_shapes, np.float32), np.empty(n_shapes, np.float32)
+    share, slope, bend = narrow[0], narrow[1], narrow[2]
+    share[:] = 0.3
     for _ in range(30):  # Newton's method, kept inside (0, 1); the log likelihood is concave in the share
         slope[:], bend[:] = 0, 1e-9
         for b in used:
@@ -217,13 +221,14 @@ def _fit_group(
         if gain < 0.03:
             break
 
-    none, every, mixed = np.zeros(n_shapes), np.zeros(n_shapes), np.zeros(n_shapes)
+    wide[:] = 0
+    none, every, mixed, weight = wide[0], wide[1], wide[2], wide[3]
     for b in used:
         for s in range(n_shapes):
             none[s] += tally[b, 0] * log_resting[b, s]
             every[s] += tally[b, 0] * _log(ratio[b, s])
             mixed[s] += tally[b, 0] * _log(one - share[s] + share[s] * ratio[b, s])
-    weight, best = np.empty(n_shapes), -np.inf
+    best = -np.inf
     for s in range(n_shapes):
         width = 1 / (1 + math.sqrt(bend[s] / (2 * math.pi)) + abs(slope[s]))  # of the likelihood's peak
         top = max(mixed[s], every[s], 0.0)
@@ -263,7 +268,7 @@ def _fit_group(
     )
 
 
-@njit(inline="always")
+@loop(forceinline=True, error_model="numpy")
 def _log(x: Any) -> Any:
     """The natural log of a positive float32, to 1e-6, in a form that is vectorised as ``math.log`` is not."""
     bits = np.float32(x).view(np.int32)
@@ -274,7 +279,7 @@ def _log(x: Any) -> Any:
     return np.float32(power) * np.float32(math.log(2)) + z * series
 
 
-@njit(fastmath={"reassoc"})
+@loop(fastmath={"reassoc"})
 def _sum(values: Any) -> float:
     total = 0.0
     for i in range(len(values)):

@@ -64,7 +64,6 @@ def text_array(offsets: NDArray[np.int64], data: Any) -> pa.Array:
 def from_vlen_utf8(chunk: Any, count: int) -> pa.Array:
     """The first ``count`` strings of a Zarr chunk: their number, then each one's length and bytes."""
     source = np.frombuffer(chunk, np.uint8)
-    source.flags.writeable = False
     if source.size < 4 + 4 * count or int(source[:4].view("<u4")[0]) < count:
         raise ValueError("a chunk holds too few strings")
     offsets, data = np.zeros(count + 1, np.int64), np.empty(source.size - 4 * count, np.uint8)

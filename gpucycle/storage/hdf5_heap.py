@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 from numpy.typing import NDArray
 
 from gpucycle._jit import loop
@@ -38,10 +37,12 @@ def read_strings(files: Files, references: NDArray[Any]) -> pa.Array | None:
     if not offsets[-1] <= span <= _LARGEST_SPAN:
         return None
     heap, data = np.frombuffer(files.read("", first, span) or b"", np.uint8), np.empty(offsets[-1], np.uint8)
-    return text_array(offsets, data) if _gather(heap, addresses - first, indices, offsets, data) else None
+    starts = np.full(1 << 16, -1, np.int64)  # Each object's header, in the collection last listed.
+    found = _gather(heap, addresses - first, indices, offsets, starts, data)
+    return text_array(offsets, data) if found else None
 
 
-@njit(inline="always")
+@loop(forceinline=True)
 def _integer(heap: NDArray[np.uint8], at: int, width: int) -> int:
     value = 0
     for k in range(width):
@@ -50,8 +51,7 @@ def _integer(heap: NDArray[np.uint8], at: int, width: int) -> int:
 
 
 @loop()
-def _gather(heap: Any, addresses: Any, indices: Any, offsets: Any, data: Any) -> bool:
-    starts = np.full(1 << 16, -1, np.int64)  # Each object's header, in the collection last listed.
+def _gather(heap: Any, addresses: Any, indices: Any, offsets: Any, starts: Any, data: Any) -> bool:
     begin = end = -1
     for i in range(len(addresses)):
         length = offsets[i + 1] - offsets[i]

@@ -9,9 +9,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
-from numba.core.cgutils import false_bit
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from gpucycle._jit import loop
@@ -19,6 +16,9 @@ from gpucycle.backends.rows import BAD_INDEX, BAD_VALUE, Rows, ScanPlan, Selecti
 from gpucycle.storage.types import Block, Piece
 
 _ONE = np.uint64(1)
+_DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
+"""Times each power of two, it has six other bits on top."""
+_BIT_NUMBERS = np.argsort(_DE_BRUIJN << np.arange(64, dtype=np.uint64)).astype(np.uint64)
 
 
 def scan(block: Block, plan: ScanPlan) -> tuple[list[Rows], NDArray[np.float64], NDArray[np.int32]]:
@@ -94,26 +94,21 @@ def _total(
 ) -> tuple[int, int, bool]:
     """Sum and check each row. Return any fault and its row, and whether the rows are canonical.
 
-    Canonical rows have rising indices and no stored zero. They are the rule, and two flat loops prove it.
+    Canonical rows have rising indices and no stored zero. They are the rule, and one loop proves it.
     """
-    n_genes = np.uint64(len(last_seen))
-    first, last = np.uint64(indptr[0]), np.uint64(indptr[-1])
-    n_odd = np.int32(0)
-    for k in range(first + _ONE, last):
-        n_odd = np.int32(n_odd + np.int32(indices[k] <= indices[k - _ONE]))
-    for k in range(first, last):
-        n_odd = np.int32(n_odd + np.int32(data[k] <= 0))
+    n_genes, n_odd = np.uint64(len(last_seen)), np.int32(0)
     for i in range(len(indptr) - 1):
         begin, end = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
         total = zero
-        for k in range(begin, end):
+        if begin < end:
+            total += data[begin]
+            n_odd = np.int32(n_odd | np.int32((data[begin] <= 0) | (indices[end - _ONE] >= n_genes)))
+        for k in range(begin + _ONE, end):
             total += data[k]
+            n_odd = np.int32(n_odd + np.int32((data[k] <= 0) | (indices[k] <= indices[k - _ONE])))
         if not np.isfinite(total):
             return BAD_VALUE, first_row + i, False
         totals[first_row + i], detected[first_row + i] = total, end - begin
-        if begin < end:
-            n_odd += indices[end - _ONE] >= n_genes
-            n_odd -= begin > first and indices[begin] <= indices[begin - _ONE]  # a new row may fall
     if not n_odd:
         return 0, 0, True
     for i in range(len(indptr) - 1):
@@ -189,11 +184,10 @@ def _gather(
         ends[i + 1] = n
 
 
-def _count_trailing_zeros(context: Any, mask: Any) -> Any:
-    return mask(mask), lambda target, builder, _, args: builder.cttz(args[0], false_bit)
-
-
-_lowest_bit: Any = intrinsic(_count_trailing_zeros)
+@loop(forceinline=True)
+def _lowest_bit(mask: Any) -> Any:
+    """Its number, or 0 if no bit is set."""
+    return _BIT_NUMBERS[(mask & ~(mask - _ONE)) * _DE_BRUIJN >> np.uint64(58)]
 
 
 @loop(error_model="numpy")
@@ -221,7 +215,7 @@ def _linearise(
                 out[k] = np.rint(out[k] / smallest) if out[k] > 0 else out[k]
 
 
-@njit(inline="always")
+@loop(forceinline=True)
 def _expm1(x: float) -> float:
     """``exp(x) - 1`` to float32's precision, in arithmetic that vectorises: a series, doubled 8 times."""
     y = x * (1 / 256)
