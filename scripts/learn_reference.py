@@ -162,7 +162,8 @@ def _call(profile: Profile, s: DataSet) -> NDArray[np.float32]:
 
 def _sample(profile: Profile, s: DataSet, chance: NDArray[np.float32] | None) -> sample.Sample:
     cells = slice(None) if chance is None else chance > 0.9
-    step, depths, to_step = sample.depth_steps(s.depth[cells])
+    depths = sample.depth_grid(s.depth[cells])
+    step, to_step = sample.to_steps(s.depth[cells], depths)
     values = np.log2(s.molecules[cells] * (sample.SCALE * to_step)[:, None] + 1)
     measured = np.broadcast_to(1.0 * (np.count_nonzero(values, axis=0) >= 3), values.shape)
     return sample.describe(values, np.ones(len(values)), measured, step, depths, profile.cycling)

@@ -143,16 +143,16 @@ def _make_batches(
     traits = [(kind, (found.columns >= 0).tobytes()) for kind, found in zip(kinds, matches, strict=True)]
     first_alike = np.array([traits.index(trait) for trait in traits], np.int32)
     sizes = [source.matrix.shape[0] for source in atlas.sources]
-    alike = Labels(np.repeat(first_alike, sizes), [source.label for source in atlas.sources])
-    several = bool(first_alike.any())
+    labels, several = [source.label for source in atlas.sources], bool(first_alike.any())
     if batch is None and not several:
         codes, keys = np.zeros(atlas.n_cells, np.int32), np.zeros((1, 1), int)
     else:
+        alike = Labels(np.repeat(first_alike, sizes), labels)
         codes, keys = cross([alike] if batch is None else [alike, batch])
     names = []
     for source, *own in keys.tolist():
         parts = [batch.categories[own[0]] if own[0] >= 0 else "(no label)"] if batch else []
-        names.append(" in ".join(parts + [alike.categories[source]] * several) or "all")
+        names.append(" in ".join(parts + [labels[source]] * several) or "all")
     present = np.array([found.columns >= 0 for found in matches])[keys[:, 0]]
     codes = codes if usable.all() else np.where(usable, codes, np.int32(-1))
     return Batches(codes, names, present, [kinds[source] for source in keys[:, 0]])

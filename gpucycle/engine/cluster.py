@@ -17,7 +17,7 @@ from distributed.comm import CommClosedError
 from gpucycle import __version__, progress
 from gpucycle.backends.rows import Rows
 from gpucycle.engine.scan import scan_block
-from gpucycle.engine.threads import Call
+from gpucycle.engine.threads import Arrays, Call, copy_into
 from gpucycle.errors import GpucycleError
 from gpucycle.machine import usable_cores
 from gpucycle.storage.csr import MemoryBlock, on_device
@@ -110,6 +110,10 @@ class Cluster:
     def run(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
         with self._explained():
             return self._client.gather(self.keep(calls, title))
+
+    def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
+        for own, results in zip(targets, self.run(calls), strict=True):
+            copy_into(own, results)
 
     def everywhere(self, function: Callable[[], Any]) -> list[Any]:
         with self._explained():

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle import progress
-from gpucycle.backends import Device, choose_device, load_backend
+from gpucycle.backends import Device, choose_device
 from gpucycle.backends.rows import Rows
 from gpucycle.engine.panel import Panel
-from gpucycle.engine.scan import Columns, Tap, plan_scan, scan_block, summary_of
+from gpucycle.engine.scan import Columns, Tap, plan_scan, reduced_of, scan_block, sums_of
 from gpucycle.engine.spill import Shelf
-from gpucycle.engine.threads import Call, Scheduler, Threads
+from gpucycle.engine.threads import Arrays, Call, Scheduler, Threads
 from gpucycle.errors import GpucycleError
 from gpucycle.machine import usable_cores
 from gpucycle.storage.types import Block
@@ -29,7 +29,7 @@ logger = logging.getLogger("gpucycle")
 # In stored entries. A block costs a task and its two edge chunks, so it should not be small; the last one
 # keeps the other cores waiting, so there should be several for each.
 _SMALLEST_BLOCK, _LARGEST_BLOCK, _BLOCKS_PER_THREAD = 2**23, 2**25, 12
-_CELLS_PER_TASK = 2**18
+_CELLS_PER_TASK = 2**17
 _PEEK_PLACES = 16
 
 
@@ -101,12 +101,13 @@ class Engine:
         taps = [Tap(columns), *taps]
         calls, spans = self._plan(taps, self._blocks)
         handles = self.scheduler.keep(calls, "Reading")
-        summaries = self.scheduler.run([(summary_of, handle) for handle in handles])
-        totals = np.concatenate([summary.totals for summary in summaries])
-        detected = np.concatenate([summary.detected for summary in summaries])
+        totals, detected = np.empty(self.atlas.n_cells), np.empty(self.atlas.n_cells, np.int32)
+        self.scheduler.fill(
+            [(totals[span], detected[span]) for span in spans], [(sums_of, h) for h in handles]
+        )
         device = self.device.kind
         results: list[Any] = [
-            [summary.reduced[number] for summary in summaries]
+            self.scheduler.run([(reduced_of, handle, number) for handle in handles])
             if tap.reduce
             else Panel(totals, detected, len(tap.columns[0]), spans, handles, number, self.scheduler, device)
             for number, tap in enumerate(taps)
@@ -121,7 +122,7 @@ class Engine:
         with progress.bar("Reading", len(calls)) as advance:
             for first in range(0, len(calls), wave):
                 for scanned in self.scheduler.run(calls[first : first + wave]):
-                    fold(scanned.summary.reduced[0])
+                    fold(scanned.reduced[0])
                     advance()
 
     def peek(self, columns: Columns, n_cells: int) -> Rows:
@@ -141,17 +142,16 @@ class Engine:
 
         tap = Tap(columns, _selected_rows, [] if selected is None else [selected])
         calls, _ = self._plan([tap], blocks)
-        return Rows.concatenate([scanned.summary.reduced[0] for scanned in self.scheduler.run(calls)])
+        return Rows.concatenate([scanned.reduced[0] for scanned in self.scheduler.run(calls)])
 
     def map_cells(self, function: Callable[..., Any], *per_cell: NDArray[Any]) -> list[Any]:
-        """Call ``function(backend, *parts of per_cell)`` on fixed ranges of cells, on this machine."""
-        backend = load_backend(self.local_device)
-        return self.threads.run(
-            [
-                (function, backend, *(array[first : first + _CELLS_PER_TASK] for array in per_cell))
-                for first in range(0, len(per_cell[0]), _CELLS_PER_TASK)
-            ]
-        )
+        """Call ``function(*parts of per_cell)`` on fixed ranges of cells, on this machine's threads."""
+        return self.threads.run(_by_range(function, per_cell)[1])
+
+    def fill(self, targets: Arrays, function: Callable[..., Arrays], *per_cell: NDArray[Any]) -> None:
+        """The same, copying the arrays that it returns into ``targets``, whose last axis is the cells."""
+        spans, calls = _by_range(function, per_cell)
+        self.threads.fill([[target[..., span] for target in targets] for span in spans], calls)
 
     def _blocks(self, source: Source) -> list[Block]:
         return source.matrix.blocks(self.block_size)
@@ -169,6 +169,11 @@ class Engine:
                 calls.append((scan_block, self.device.kind, block, plan, reducers, self._shelf))
                 spans.append(span)
         return calls, spans
+
+
+def _by_range(function: Callable[..., Any], per_cell: Arrays) -> tuple[list[slice], list[Call]]:
+    spans = [slice(first, first + _CELLS_PER_TASK) for first in range(0, len(per_cell[0]), _CELLS_PER_TASK)]
+    return spans, [(function, *(array[span] for array in per_cell)) for span in spans]
 
 
 def _selected_rows(rows: Rows, selected: NDArray[np.bool_] | None = None) -> Rows:

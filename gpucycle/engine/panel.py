@@ -13,7 +13,7 @@ from gpucycle.backends import Backend, load_backend
 from gpucycle.backends.rows import Rows
 from gpucycle.engine.scan import Scanned
 from gpucycle.engine.spill import fetch
-from gpucycle.engine.threads import Scheduler
+from gpucycle.engine.threads import Arrays, Call, Scheduler
 
 
 @dataclass
@@ -34,18 +34,24 @@ class Panel:
     tapped: list[Any] = field(default_factory=list)
     """For each further tap of the read: its results by block, or its own panel."""
 
-    def compute(self, function: Callable[..., Any], *per_cell: NDArray[Any]) -> list[Any]:
-        """Call ``function(backend, rows, *parts of per_cell)`` on each block, where its rows are."""
-        return self._scheduler.run(
-            [
-                (_on_block, function, self._device, handle, self._tap, *(array[span] for array in per_cell))
-                for handle, span in zip(self._handles, self.spans, strict=True)
-            ]
-        )
+    def fill(
+        self, targets: Sequence[Arrays], function: Callable[..., Arrays], *per_cell: NDArray[Any]
+    ) -> None:
+        """Call ``function(backend, rows, *parts of per_cell)`` on each block, where its rows are.
+
+        The arrays that it returns are copied into that block's ``targets``.
+        """
+        self._scheduler.fill(targets, self._calls(function, per_cell))
 
     def map(self, function: Callable[..., Any], *per_cell: NDArray[Any]) -> list[Any]:
         """Call ``function(rows, *parts of per_cell)`` on each block, with the rows in NumPy arrays."""
-        return self.compute(_OnHost(function), *per_cell)
+        return self._scheduler.run(self._calls(_OnHost(function), per_cell))
+
+    def _calls(self, function: Callable[..., Any], per_cell: Arrays) -> list[Call]:
+        return [
+            (_on_block, function, self._device, handle, self._tap, *(array[span] for array in per_cell))
+            for handle, span in zip(self._handles, self.spans, strict=True)
+        ]
 
     def blocks(self) -> Iterator[Rows]:
         """Bring each block's rows to the host in turn."""

@@ -34,16 +34,12 @@ class Tap:
     per_cell: Sequence[NDArray[Any]] = ()
 
 
-class Summary(NamedTuple):
-    """The part of a block's scan that goes to the driver."""
+class Scanned(NamedTuple):
+    """A block's scan. For each tap, either its result is in ``reduced`` or its rows are in ``kept``."""
 
     totals: NDArray[np.float64]
     detected: NDArray[np.int32]
     reduced: list[Any]
-
-
-class Scanned(NamedTuple):
-    summary: Summary
     kept: list[Rows | Spilled | None]
 
 
@@ -59,16 +55,20 @@ def scan_block(
     """``reducers`` has, for each selection, None to keep its rows, or a function and its other arguments."""
     backend = load_backend(device)
     selected, totals, detected = backend.scan(block, plan)
-    scanned = Scanned(Summary(totals, detected, [None] * len(reducers)), [None] * len(reducers))
+    scanned = Scanned(totals, detected, [None] * len(reducers), [None] * len(reducers))
     for tap, (rows, reducer) in enumerate(zip(selected, reducers, strict=True)):
         if reducer:
             reduce, per_cell = reducer
-            scanned.summary.reduced[tap] = reduce(backend.to_host(rows), *per_cell)
+            scanned.reduced[tap] = reduce(backend.to_host(rows), *per_cell)
         else:
             rows = backend.keep(rows)
             scanned.kept[tap] = shelf.put(rows) if shelf else rows
     return scanned
 
 
-def summary_of(scanned: Scanned) -> Summary:
-    return scanned.summary
+def sums_of(scanned: Scanned) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+    return scanned.totals, scanned.detected
+
+
+def reduced_of(scanned: Scanned, tap: int) -> Any:
+    return scanned.reduced[tap]

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol
+
+from numpy.typing import NDArray
 
 from gpucycle import progress
 
 Call = tuple[Any, ...]
 """A function and its arguments."""
+Arrays = Sequence[NDArray[Any]]
+
+
+def copy_into(targets: Arrays, results: Arrays) -> None:
+    for target, result in zip(targets, results, strict=True):
+        target[...] = result
 
 
 class Scheduler(Protocol):
@@ -23,6 +31,9 @@ class Scheduler(Protocol):
 
     def keep(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
         """Leave the results where they were made, and return handles to use as arguments of later calls."""
+
+    def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
+        """Copy the arrays that each call returns into its targets."""
 
     def everywhere(self, function: Callable[[], Any]) -> list[Any]:
         """Call a function once in each process that runs tasks."""
@@ -39,19 +50,38 @@ class Threads:
 
     def run(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
         tasks = [partial(function, *arguments) for function, *arguments in calls]
-        if len(tasks) == 1:  # a small input need not wait for Dask's import
+        if len(tasks) == 1:
             return [tasks[0]()]
+        with progress.bar(title, len(calls)) as advance:
+            # The first wave needs no scheduler, so it need not wait for Dask's import.
+            first = [self._pool.submit(task) for task in tasks[: self.n_threads]]
+            for future in first:
+                future.add_done_callback(lambda _: advance())
+            rest = self._schedule(tasks[self.n_threads :], first, advance) if len(tasks) > len(first) else ()
+            return [*(future.result() for future in first), *rest]
+
+    def _schedule(self, tasks: Sequence[Any], running: list[Future[Any]], advance: progress.Advance) -> Any:
         from dask.threaded import get
 
+        def after_task(*_: object) -> None:
+            advance()
+            for future in filter(Future.done, running):
+                future.result()  # An error ends the run at once.
+
         graph = {("task", number): (task,) for number, task in enumerate(tasks)}
-        with progress.bar(title, len(calls)) as advance:
-            after_task = (None, None, None, lambda *_: advance(), None)
-            return list(get(graph, list(graph), pool=self._pool, callbacks=[after_task]))
+        return get(graph, list(graph), pool=self._pool, callbacks=[(None, None, None, after_task, None)])
 
     keep = run
+
+    def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
+        self.run([(_call_into, own, *call) for own, call in zip(targets, calls, strict=True)])
 
     def everywhere(self, function: Callable[[], Any]) -> list[Any]:
         return [function()]
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _call_into(targets: Arrays, function: Callable[..., Arrays], *arguments: Any) -> None:
+    copy_into(targets, function(*arguments))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gpucycle.errors import GpucycleError, warn
 from gpucycle.genes import canonical
 from gpucycle.model import evidence, mixture, sample
 from gpucycle.model.axes import fit_axes, tabulate
-from gpucycle.model.method import CUTS, PHASES, Batches, Placement, batch_sums, chunks, project, summarise
+from gpucycle.model.method import CUTS, PHASES, Batches, Placement, batch_sums, project, summarise
 from gpucycle.model.moments import SCALE
 from gpucycle.model.profile import Profile
 from gpucycle.model.published import Published
@@ -73,13 +74,18 @@ class Default:
         profile, n_batches = self._profile, len(batches.names)
         inputs = [slice(s.start, s.start + s.matrix.shape[0]) for s in engine.atlas.sources]
         targeted = [evidence.is_targeted(panel, cells) for cells in inputs]
-        codes, scale, depth = _scored(panel, batches.codes, library, zip(inputs, targeted, strict=True))
-        found = evidence.gather(panel, profile, codes, batches.present, scale, depth)
-        fit, cycling = mixture.call(codes, n_batches, mixture.encode(found.counts, found.expected))
+        codes, scale, depth = _scored(
+            engine, panel, batches.codes, library, zip(inputs, targeted, strict=True)
+        )
+        found = evidence.gather(engine, panel, profile, codes, batches.present, scale, depth)
+        bins, frame, depths = np.empty(len(codes), np.int16), np.empty_like(codes), sample.depth_grid(depth)
+        engine.fill(
+            (bins, frame, scale), partial(_bin, grid=depths), found.counts, found.expected, depth, scale
+        )
+        fit, cycling = mixture.call(codes, n_batches, bins)
 
-        clear = _clearly_cycling(cycling, found)
-        frame, depths, to_step = sample.depth_steps(depth)
-        scale *= to_step
+        clear = np.empty_like(cycling)
+        engine.fill((cycling, clear), _clearly_cycling, cycling, found.counts, found.expected)
         cells, weight = sample.draw(clear, found.fingerprint, depth, panel.detected)
         values = sample.logged(panel.take(cells), scale[cells])
         measured = found.measured[found.gene_set[codes[cells]]]
@@ -91,14 +97,15 @@ class Default:
             frame += (found.gene_set * np.int32(len(depths)))[codes]
 
         frames[:, [2, 5]] -= self._center
-        x, y = project(panel, scale * SCALE, frame, weights=axes.weights, frames=frames)
-        origins, n_cycling = self._origins(codes, n_batches, clear, x, y, frame, frames)
+        x, y = project(panel, scale, frame, weights=axes.weights, frames=frames)
+        origins, n_cycling, n_scored = self._origins(
+            engine, frames[:, 6], n_batches, codes, clear, x, y, frame
+        )
         (x, y, theta, spread), phase = summarise(
             engine, x, y, codes, frame, cycling, origins=origins, frames=frames, cuts=CUTS
         )
-        if n_cycling.sum() < min(_ORIGIN_CELLS, 0.02 * np.count_nonzero(codes >= 0)):
+        if n_cycling.sum() < min(_ORIGIN_CELLS, 0.02 * sum(n_scored)):
             warn("Next to no cells cycle. θ is taken about the reference's origin, and means little at rest.")
-        cycling[codes < 0] = np.nan
         columns = {
             "cc_theta": theta,
             "cc_x": x,
@@ -110,26 +117,17 @@ class Default:
             "cc_marker_counts": found.counts,
             "cc_marker_expected": found.expected,
         }
-        return Placement(columns, self._record(batches, codes, fit, origins, n_cycling))
+        return Placement(columns, self._record(batches, fit, origins, n_cycling, n_scored))
 
-    def _origins(
-        self, codes: Any, n_batches: int, clear: Any, x: Any, y: Any, frame: Any, frames: Any
-    ) -> Any:
+    def _origins(self, engine: Engine, shrink: Any, n_batches: int, *per_cell: Any) -> Any:
         """The mean place of each batch's cycling cells, and their number. Shallow cells count for less."""
-        sums = np.zeros((n_batches, 4))
-        for own in chunks(0, len(codes)):
-            cells = np.flatnonzero(clear[own] >= sample.LEAST_WEIGHT) + own.start
-            weight, shrink = clear[cells].astype(float), frames[frame[cells], 6]
-            sums += batch_sums(
-                codes[cells], n_batches, *(weight * v for v in (1, shrink, x[cells], y[cells]))
-            )
-        n_cycling, worth, places = sums[:, 0], sums[:, 1:2], sums[:, 2:] + sums[:, :1] * self._center
+        sums = sum(engine.map_cells(partial(_sum_places, shrink=shrink, n_batches=n_batches), *per_cell))
+        n_cycling, worth, places = sums[:, 0], sums[:, 1:2], sums[:, 2:4] + sums[:, :1] * self._center
         prior = _ORIGIN_CELLS * (worth.sum() / n_cycling.sum() if n_cycling.any() else 1)
         shared = places.sum(axis=0) / (worth.sum() + prior)
-        return (places + prior * shared) / (worth + prior), n_cycling
+        return (places + prior * shared) / (worth + prior), n_cycling, sums[:, 4].astype(int).tolist()
 
-    def _record(self, batches: Batches, codes: Any, fit: mixture.Fit, origins: Any, n_cycling: Any) -> Any:
-        n_scored = batch_sums(codes, len(origins), None)[:, 0].astype(int).tolist()
+    def _record(self, batches: Batches, fit: mixture.Fit, origins: Any, n_cycling: Any, n_scored: Any) -> Any:
         elsewhere = "other batches" if n_cycling.sum() >= _ORIGIN_CELLS else "reference"
         per_batch = {
             "batch": batches.names,
@@ -148,33 +146,43 @@ class Default:
         }
 
 
-def _clearly_cycling(cycling: NDArray[np.float32], found: evidence.Evidence) -> NDArray[np.float32]:
-    """Each cell's weight in the axes and origins; NaN if it is not scored.
+def _bin(counts: Any, expected: Any, depth: Any, scale: Any, grid: Any) -> tuple[Any, Any, Any]:
+    """Each cell's bin of the mixture, its step of depth, and the scale that takes its values to that step."""
+    step, to_step = sample.to_steps(depth, grid)
+    return mixture.encode(counts, expected), step, scale * to_step * SCALE
+
+
+def _clearly_cycling(cycling: Any, counts: Any, expected: Any) -> tuple[Any, Any]:
+    """Each cell's probability of cycling, and its weight in the axes and origins; NaN if it is not scored.
 
     Whether the dimmest cells are called cycling depends on the resting cells around them, and they lie far
     out. So they count for little, or the origin would follow those calls. Doubt about a shallow cell is the
     noise of counting, and its probability is a fair weight. A deep cell in doubt is more often of a resting
     type with high markers, so its probability is squared.
     """
-    weight = np.empty_like(cycling)
-    for own in chunks(0, len(cycling)):
-        dimness = _DIM * (found.expected[own] + 1) / (found.counts[own] + 1)
-        power = 2 - 1 / (1 + np.square(found.expected[own] / _AMPLE))
-        weight[own] = cycling[own] ** power / (1 + np.square(np.square(dimness)))
-    return weight
+    dimness = _DIM * (expected + 1) / (counts + 1)
+    power = 2 - 1 / (1 + np.square(expected / _AMPLE))
+    weight = cycling**power / (1 + np.square(np.square(dimness)))
+    return np.where(np.isnan(counts), counts, cycling), weight
+
+
+def _sum_places(codes: Any, clear: Any, x: Any, y: Any, frame: Any, shrink: Any, n_batches: int) -> Any:
+    """By batch: the weighted sums of 1, shrinkage, x and y, and the number of scored cells."""
+    cells = np.flatnonzero(clear >= sample.LEAST_WEIGHT)
+    weight = clear[cells].astype(float)
+    weighted = (weight * values for values in (1, shrink[frame[cells]], x[cells], y[cells]))
+    return np.hstack([batch_sums(codes[cells], n_batches, *weighted), batch_sums(codes, n_batches, None)])
 
 
 def _scored(
-    panel: Panel, codes: NDArray[np.int32], library: Any, inputs: Iterable[tuple[slice, bool]]
+    engine: Engine, panel: Panel, codes: NDArray[np.int32], library: Any, inputs: Iterable[tuple[slice, bool]]
 ) -> tuple[Any, Any, Any]:
     """The batches without near-empty cells, each cell's molecules per count, and its depth in molecules."""
-    scale, depth, scored = np.empty(len(codes), np.float32), np.empty(len(codes), np.float32), codes >= 0
+    scale, depth = np.empty((2, len(codes)), np.float32)
     for cells, targeted in inputs:
-        for own in chunks(cells.start, cells.stop):
-            scale[own], depth[own] = evidence.to_molecules(
-                panel.totals[own], panel.detected[own], library[own], targeted=targeted
-            )
-            scored[own] &= depth[own] >= (_LEAST_TARGETED if targeted else LEAST_DEPTH)
+        own = (values[cells] for values in (codes, panel.totals, panel.detected, library))
+        engine.fill((scale[cells], depth[cells]), partial(_to_molecules, targeted=targeted), *own)
+    scored = scale > 0
     if scored.all():
         return codes, scale, depth
     if not scored.any():
@@ -184,6 +192,12 @@ def _scored(
             "--library-size."
         )
     return np.where(scored, codes, np.int32(-1)), scale, np.where(scored, depth, depth[scored].min())
+
+
+def _to_molecules(codes: Any, totals: Any, detected: Any, library: Any, targeted: bool) -> tuple[Any, Any]:
+    scale, depth = evidence.to_molecules(totals, detected, library, targeted=targeted)
+    scored = (codes >= 0) & (depth >= (_LEAST_TARGETED if targeted else LEAST_DEPTH))
+    return np.where(scored, scale, np.float32(0)), depth
 
 
 def _join(profile: Profile, reference: Reference) -> tuple[Profile, NDArray[np.float64]]:

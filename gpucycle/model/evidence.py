@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.backends import Backend
-from gpucycle.engine import Panel, Rows
+from gpucycle.engine import Engine, Panel, Rows
+from gpucycle.model.method import batch_sums
 from gpucycle.model.moments import DEEPEST
 from gpucycle.model.profile import Profile
 
@@ -58,6 +59,7 @@ def to_molecules(
 
 
 def gather(
+    engine: Engine,
     panel: Panel,
     profile: Profile,
     codes: NDArray[np.int32],
@@ -65,14 +67,17 @@ def gather(
     scale: NDArray[np.float32],
     depth: NDArray[np.float32],
 ) -> Evidence:
-    """``scale`` turns values into molecules, of which a cell has ``depth``. Code -1 is not scored."""
-    scored = codes >= 0
-    scale = np.where(scored, scale, 0)
+    """``scale`` turns values into molecules, of which a cell has ``depth``. It is 0 if the code is -1."""
     level = profile.cycling * profile.marker
     salt = np.arange(1, len(level) + 1) ** 3 % 16_381
     table = np.stack([profile.marker, _LOUDEST * level, salt], axis=1, dtype=float)
-    sums, seen_in_block = zip(*panel.compute(partial(_count, table=table), scale, depth), strict=True)
-    counts, fingerprint = np.hstack(sums)
+    sums, seen_in_block = (
+        np.empty((2, len(codes)), np.float32),
+        np.empty((len(panel.spans), len(level)), bool),
+    )
+    targets = [(sums[:, span], slots) for span, slots in zip(panel.spans, seen_in_block, strict=True)]
+    panel.fill(targets, partial(_count, table=table), scale, depth)
+    counts, fingerprint = sums
 
     numbers: dict[bytes, int] = {}
     gene_set = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in present], np.int32)
@@ -80,15 +85,24 @@ def gather(
     for span, slots in zip(panel.spans, seen_in_block, strict=True):
         if slots.any():  # a block lies in one input, so all its batches have the same genes
             seen[gene_set[codes[span].max()]] |= slots
-    own_set = gene_set[codes] if len(seen) > 1 else np.zeros(1, np.int32)
-    totals = [
-        np.bincount(own_set, values, len(seen)) if len(seen) > 1 else values.sum(dtype=float, keepdims=True)
-        for values in (counts, depth * scored)
-    ]
-    measured = _measured(profile, seen, *totals)
-    expected = depth * (measured * level).sum(axis=1).astype(np.float32)[own_set]
-    counts[~scored] = expected[~scored] = np.nan
+    by_set = partial(_sum_by_set, gene_set=gene_set)
+    measured = _measured(profile, seen, *sum(engine.map_cells(by_set, codes, counts, depth)))
+    shares = (measured * level).sum(axis=1).astype(np.float32)[gene_set]
+    expected = np.empty_like(depth)
+    engine.fill((counts, expected), partial(_expect, shares=shares), codes, counts, depth)
     return Evidence(counts, expected, fingerprint, gene_set, measured)
+
+
+def _sum_by_set(codes: Any, counts: Any, depth: Any, gene_set: NDArray[np.int32]) -> NDArray[np.float64]:
+    """Two rows: the marker counts and the depths of each gene set's scored cells."""
+    if gene_set.any():
+        return batch_sums(np.where(codes >= 0, gene_set[codes], -1), gene_set.max() + 1, counts, depth).T
+    return np.array([[counts.sum(dtype=float)], [(depth * (codes >= 0)).sum(dtype=float)]])
+
+
+def _expect(codes: Any, counts: Any, depth: Any, shares: NDArray[np.float32]) -> tuple[Any, Any]:
+    expected = depth * np.append(shares, np.float32(np.nan)).take(codes)
+    return np.where(codes >= 0, counts, np.float32(np.nan)), expected
 
 
 def _measured(profile: Profile, seen: NDArray[np.bool_], counts: Any, depth: Any) -> NDArray[np.float64]:

@@ -32,11 +32,11 @@ class GroupFigures:
         self._backend, self._replicate = backend, replicate
         self._evidence = None
         if "cc_marker_counts" in cells:
-            marks = np.empty((len(theta), 2), np.uint8)
+            bins, marks = self._evidence = np.empty(len(theta), np.int16), np.empty((len(theta), 2), np.uint8)
             for own in chunks(0, len(theta)):
+                bins[own] = mixture.encode(cells["cc_marker_counts"][own], cells["cc_marker_expected"][own])
                 marks[own, 0] = _past_g1(theta[own], cells["cc_theta_sd"][own])
                 marks[own, 1] = np.fmax(cells["cc_cycling"][own] * 255 + 0.5, 0)
-            self._evidence = mixture.encode(cells["cc_marker_counts"], cells["cc_marker_expected"]), marks
 
     def __call__(self, group: NDArray[np.int32], n_groups: int) -> dict[str, NDArray[Any]]:
         """The numeric columns of ``groups.csv``. Cells of group -1 count in nothing."""

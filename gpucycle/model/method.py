@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpucycle.backends import Backend, load_backend
+
 if TYPE_CHECKING:
-    from gpucycle.backends import Backend
     from gpucycle.engine import Engine, Panel, Rows
     from gpucycle.output.columns import Column
 
@@ -76,21 +77,17 @@ def project(
     panel: Panel, scale: NDArray[Any], frame: NDArray[np.int32], **tables: Any
 ) -> NDArray[np.float64]:
     """Run the back end's ``project`` on every block."""
-    return np.hstack(panel.compute(partial(_project, **tables), scale, frame))
+    places = np.empty((2, len(scale)))
+    panel.fill([[places[:, span]] for span in panel.spans], partial(_project, **tables), scale, frame)
+    return places
 
 
 def summarise(engine: Engine, *per_cell: NDArray[Any], **tables: Any) -> tuple[Any, Any]:
     """Run the back end's ``summarise`` on all cells."""
     placed, phase = np.empty((4, len(per_cell[0])), np.float32), np.empty(len(per_cell[0]), np.int8)
-    engine.map_cells(partial(_summarise, **tables), placed.T, phase, *per_cell)
+    engine.fill((placed, phase), partial(load_backend(engine.local_device).summarise, **tables), *per_cell)
     return placed, phase
 
 
 def _project(backend: Backend, rows: Rows, scale: Any, frame: Any, weights: Any, frames: Any) -> Any:
-    return backend.project(rows, np.asarray(scale, float), weights, frame, frames)
-
-
-def _summarise(
-    backend: Backend, placed: Any, phase: Any, *per_cell: Any, origins: Any, frames: Any, cuts: Any
-) -> None:
-    placed.T[:], phase[:] = backend.summarise(*per_cell, origins, frames, cuts)
+    return [backend.project(rows, np.asarray(scale, float), weights, frame, frames)]

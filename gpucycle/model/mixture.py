@@ -18,7 +18,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle._jit import loop
-from gpucycle.model.method import chunks
 
 # For each part: its grid, the middle and width of the prior on that, and the spread of its log activity.
 _RESTING, _RESTING_PRIOR, _RESTING_SPREAD = (
@@ -65,13 +64,10 @@ class Fit(NamedTuple):
 
 def encode(counts: NDArray[np.float32], expected: NDArray[np.float32]) -> NDArray[np.int16]:
     """Each cell's bin of marker count and expected count, or -1 where these are NaN."""
-    bins = np.empty(len(counts), np.int16)
-    for own in chunks(0, len(counts)):
-        octaves = np.log2(np.fmax(expected[own] / _LEAST_EXPECTED, 1))
-        row = np.minimum(octaves * _BINS_PER_OCTAVE + 0.5, _N_EXPECTED - 1).astype(np.int16)
-        column = _COUNT_BIN[np.fmin(counts[own] + 0.5, len(_COUNT_BIN) - 1).astype(np.intp)]
-        bins[own] = np.where(np.isnan(counts[own]), -1, row * len(_COUNT_EDGES) + column)
-    return bins
+    octaves = np.log2(np.fmax(expected / _LEAST_EXPECTED, 1))
+    row = np.minimum(octaves * _BINS_PER_OCTAVE + 0.5, _N_EXPECTED - 1).astype(np.int16)
+    column = _COUNT_BIN.take(np.fmin(counts + 0.5, len(_COUNT_BIN) - 1).astype(np.intp))
+    return np.where(np.isnan(counts), -1, row * len(_COUNT_EDGES) + column)
 
 
 def fit(group: NDArray[np.int32], n_groups: int, bins: NDArray[np.int16], marks: NDArray[np.uint8]) -> Fit:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.engine import Rows
-from gpucycle.model.moments import SCALE, moments
+from gpucycle.model.moments import moments
 
 _SIZE = 2_000
 LEAST_WEIGHT = 0.02
@@ -17,16 +17,20 @@ _PRIOR_CELLS = 3
 """The reference's level of a gene counts as this many cells."""
 
 
-def depth_steps(depth: NDArray[np.float32]) -> tuple[NDArray[np.int32], NDArray[np.float64], NDArray[Any]]:
-    """Round depths to steps that tables can be made for.
+def depth_grid(depth: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The depths that tables are made for: steps from the shallowest cell to the deepest."""
+    first, last = _nearest_step(np.array([depth.min(), depth.max()]))
+    return 2 ** (np.arange(first, last + 1) / _STEPS_PER_OCTAVE)
 
-    Returns each cell's step, each step's depth, and the factor that takes a cell's molecules to its step.
-    """
-    step = np.rint(np.log2(depth) * _STEPS_PER_OCTAVE).astype(np.int32)
-    first = step.min()
-    depths = 2 ** (np.arange(first, step.max() + 1) / _STEPS_PER_OCTAVE)
-    step -= first
-    return step, depths, depths.astype(np.float32)[step] / depth
+
+def to_steps(depth: NDArray[np.float32], grid: NDArray[np.float64]) -> tuple[NDArray[np.int32], NDArray[Any]]:
+    """Each cell's step of the grid, and the factor that takes its molecules there."""
+    step = np.clip(_nearest_step(depth) - _nearest_step(grid[:1]), 0, len(grid) - 1)
+    return step, grid.astype(np.float32)[step] / depth
+
+
+def _nearest_step(depth: NDArray[Any]) -> NDArray[np.int32]:
+    return np.rint(np.log2(depth) * _STEPS_PER_OCTAVE).astype(np.int32)
 
 
 def draw(weight: NDArray[np.float32], *traits: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
@@ -74,10 +78,10 @@ class Sample(NamedTuple):
 
 
 def logged(rows: Rows, scale: NDArray[Any]) -> NDArray[np.float64]:
-    """Cells by slots: the values that are projected. ``scale`` turns counts into molecules."""
+    """Cells by slots: the values that are projected. ``scale`` is ``SCALE`` times molecules per count."""
     values = np.zeros((len(rows), rows.n_slots))
     cell = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
-    values[cell, rows.slots] = np.log2(rows.values * (SCALE * scale.astype(float))[cell] + 1)
+    values[cell, rows.slots] = np.log2(rows.values * scale.astype(float)[cell] + 1)
     return values
 
 

@@ -97,12 +97,12 @@ def test_mixture_finds_the_share_at_any_depth(rng, share, expected):
         assert cycling[unsure].mean() == pytest.approx(probability[unsure].mean(), abs=0.1)
 
 
-def test_the_loop_finds_the_likeliest_share_of_one_shape(rng):
+def test_the_loop_finds_the_likeliest_share_of_one_shape(rng, monkeypatch):
     bins, _ = draw_bins(rng, 3_000, 0.2, 10)
     ratio, log_resting, shapes = (np.ascontiguousarray(table[:, 30:31]) for table in mixture._tables())
-    figures, nothing = np.zeros((5, 1)), np.zeros(0, np.float32)
+    monkeypatch.setattr(mixture, "_tables", lambda: (ratio, log_resting, shapes))
     group, marks = np.zeros(len(bins), np.int32), np.tile(np.uint8([255, 0]), (len(bins), 1))
-    mixture._fit_groups(group, bins, marks, ratio, log_resting, shapes, figures, nothing)
+    figures = np.array(mixture.fit(group, 1, bins, marks))
     own = ratio[bins, 0].astype(float)
     best = optimize.minimize_scalar(lambda p: -np.log(1 - p + p * own).sum(), bounds=(0, 1)).x
     np.testing.assert_allclose(figures[:2, 0], best, atol=1e-3)
