@@ -40,6 +40,7 @@ class Loop:
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         update_wrapper(self, function)
         self._function, self._options = function, options
+        self._source = cache.digest(function.__code__.co_filename)  # now: the file may change as we run
         self._linked: dict[Kinds, _Linked] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -49,7 +50,7 @@ class Loop:
     def _load(self, kinds: Kinds) -> _Linked:
         with _loading:
             if kinds not in self._linked:
-                name = cache.name_of(self._function, kinds)
+                name = cache.name_of(self._function.__name__, self._source, kinds)
                 if (code := cache.read(name)) is None:
                     from gpucycle._jit.compiler import compile_code
 

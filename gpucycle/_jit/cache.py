@@ -7,7 +7,7 @@ import marshal
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -21,14 +21,13 @@ from gpucycle.output.folder import replacing
 _HERE = Path(__file__).parent
 
 
-def name_of(function: Callable[..., Any], kinds: Kinds) -> str:
-    facts = _digest(Path(function.__code__.co_filename)), kinds, _compiler()
-    return f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.loop"
+def digest(source: str | Path) -> bytes:
+    return hashlib.sha256(Path(source).read_bytes()).digest()
 
 
-@cache
-def _digest(source: Path) -> bytes:
-    return hashlib.sha256(source.read_bytes()).digest()
+def name_of(loop: str, source_digest: bytes, kinds: Kinds) -> str:
+    facts = source_digest, kinds, _compiler()
+    return f"{loop}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.loop"
 
 
 @cache
@@ -36,7 +35,7 @@ def _compiler() -> tuple[Any, ...]:
     numba: Any = find_spec("numba")
     sources = Path(numba.origin).with_name("_version.py"), _HERE / "code.py", _HERE / "compiler.py"
     checked = os.environ.get("NUMBA_BOUNDSCHECK")
-    return *map(_digest, sources), processor(), sys.implementation.cache_tag, checked
+    return *map(digest, sources), processor(), sys.implementation.cache_tag, checked
 
 
 def _folders() -> Iterator[Path]:

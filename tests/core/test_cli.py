@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import anndata
 import numpy as np
@@ -83,11 +84,17 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip() for line in lines}
 
 
-def test_commands_import_only_what_they_need(store, tmp_path):
+@pytest.mark.parametrize("suffix", ["zarr", "h5ad"])
+def test_commands_import_only_what_they_need(simulated, tmp_path, suffix):
     assert "numpy" not in imported_by("--help")
-    modules = imported_by("annotate", store, "-o", tmp_path, "--groupby", "tissue")
-    assert "numba" in modules
+    getattr(simulated.copy(), f"write_{suffix}")(path := tmp_path / f"in.{suffix}")
+    command = "annotate", path, "-o", tmp_path / "out", "--groupby", "tissue"
+    imported_by(*command)  # compiles
+    modules = imported_by(*command)
+    assert "llvmlite.binding" in modules
+    assert json.loads((tmp_path / "out/run.json").read_bytes())["versions"]["numba"] == version("numba")
     assert not modules & {
+        "numba",
         "pandas",
         "anndata",
         "zarr",
@@ -95,6 +102,5 @@ def test_commands_import_only_what_they_need(store, tmp_path):
         "sklearn",
         "distributed",
         "cupy",
-        "scipy.sparse",
-        "scipy.linalg",
+        "scipy",
     }
