@@ -45,8 +45,11 @@ class Placing:
             atlas, library_size, as_given=isinstance(method, Published)
         )
         has_library = library_size is not None or self.library is not None
-        found = [_find_genes(source, method, has_library=has_library) for source in atlas.sources]
-        self._matches, self.inputs = [match for match, _ in found], [record for _, record in found]
+        self._matches = _match_all(atlas, method)
+        self.inputs = [
+            _check_genes(source, found, method, has_library=has_library)
+            for source, found in zip(atlas.sources, self._matches, strict=True)
+        ]
 
     def run(self, engine: Engine, taps: Sequence[Tap] = ()) -> Placed:
         """Read the atlas once, also for ``taps``, and place its cells."""
@@ -73,9 +76,15 @@ class Placing:
         return Placed(panel, batches, placement.columns | {"cc_total_counts": library}, record)
 
 
-def _find_genes(source: Source, method: Method, *, has_library: bool) -> tuple[Match, dict[str, Any]]:
-    """Match the method's genes, or refuse. Also returns the input's record for ``run.json``."""
-    found = match(source.genes, method.genes, exact=method.exact, ids=method.ids)
+def _match_all(atlas: Atlas, method: Method) -> list[Match]:
+    """Inputs that share a list of genes are matched once."""
+    lists = {id(source.genes): source.genes for source in atlas.sources}
+    found = {key: match(own, method.genes, exact=method.exact, ids=method.ids) for key, own in lists.items()}
+    return [found[id(source.genes)] for source in atlas.sources]
+
+
+def _check_genes(source: Source, found: Match, method: Method, *, has_library: bool) -> dict[str, Any]:
+    """Refuse an input that lacks the method's genes, or return its record for ``run.json``."""
     present = found.columns >= 0
     weight, n_found = method.weight_found(present), int(present.sum())
     where, n_genes = source.location or "The AnnData", source.matrix.shape[1]
@@ -119,7 +128,7 @@ def _find_genes(source: Source, method: Method, *, has_library: bool) -> tuple[M
         "Genes: %d of %d (%s, by %s), with %.0f%% of the weight",
         *(n_found, len(present), found.species, found.identifier, 100 * weight),
     )
-    return found, {
+    return {
         "source": source.label,
         "location": source.location,
         "matrix": source.matrix.name,

@@ -26,6 +26,8 @@ def main() -> None:
     """Run a command, and end the process."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop cleans up like Ctrl-C
     gc.set_threshold(200_000)  # imports make many objects and no garbage
+    # Our own threads use the cores. OpenBLAS's would spin on them for 0.1 s after each small product.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="gpucycle")
     except SystemExit as stop:

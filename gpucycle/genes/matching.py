@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,7 @@ def match(
     backwards = np.flatnonzero(usable)[::-1].tolist()
     column_of: dict[str, int] = {}
     for column in reversed(names):
-        column_of.update(zip([column[i] for i in backwards], backwards, strict=True))
+        column_of.update(zip(compress(reversed(column), usable[::-1].tolist()), backwards, strict=True))
     column_of.pop("", None)
     species = _species(genes, column_of)
 
@@ -72,8 +73,10 @@ def match(
 
 def _plain(names: Sequence[str]) -> list[str]:
     """Upper case, without decoration. R writes a hyphen as a dot, so the two count as one."""
-    text = "\n".join([name.replace("\n", " ").strip() for name in names]).upper()
-    if "__CHR" in text or re.search(r"\d{11}[^\n]|[_|:]ENS", text):
+    text = "\n".join(map(str.strip, names)).upper()
+    if text.count("\n") >= len(names) > 0:
+        return _plain([name.replace("\n", " ") for name in names])
+    if "__CHR" in text or ("ENS" in text and re.search(r"G\d{11}[^\n]|[_|:]ENS", text)):
         text = _DECORATED.sub(r"\1", text)
     return text.replace(".", "-").split("\n") if names else []
 
@@ -81,7 +84,8 @@ def _plain(names: Sequence[str]) -> list[str]:
 def _species(genes: Genes, column_of: dict[str, int]) -> str:
     """Whose ids and symbols occur most. Only letter case parts human symbols from mouse ones."""
     table = gene_list("identifiers")
-    symbols = {name.partition("__")[0] for column in genes.names.values() for name in column} - {""}
+    symbols = {name.partition("__")[0] if "__" in name else name for name in chain(*genes.names.values())}
+    symbols.discard("")
     votes = {
         species: len(symbols.intersection(table[kind["symbol"]])) + len(column_of.keys() & table[kind["id"]])
         for species, kind in KINDS.items()

@@ -74,7 +74,8 @@ class Smoother:
         quantiles = self._sorted[np.linspace(0, len(theta) - 1, 32 * n_knots).round().astype(np.intp)]
         travelled = np.cumsum(np.sqrt(np.diff(quantiles, prepend=quantiles[0])))
         chosen = np.searchsorted(travelled, np.linspace(0, travelled[-1], n_knots - n_knots // 4))
-        self.knots = np.union1d(quantiles[chosen], np.linspace(0, TURN, n_knots // 4))
+        knots = np.append(quantiles[chosen], np.linspace(0, TURN, n_knots // 4))
+        self.knots = np.unique_counts(knots).values  # plain `unique` imports numpy.ma
         self.left = np.searchsorted(self.knots, theta, side="right") - 1
         self.share = (theta - self.knots[self.left]) / np.diff(self.knots)[self.left]
 

@@ -247,6 +247,10 @@ def _open_inputs(inputs: Any, genome: str | None) -> list[tuple[str, str | None,
     return opened
 
 
+def _same(genes: Genes, other: Genes) -> bool:
+    return genes.names == other.names and np.array_equal(np.asarray(genes.counted), np.asarray(other.counted))
+
+
 def open_atlas(
     inputs: Any,
     *,
@@ -288,8 +292,8 @@ def open_atlas(
         matrix, values = choose_matrix(contents, layer, prefer_counts)
         var = contents.var_of(matrix.name)
         genes = read_genes(var, contents.described, gene_column, genome)
-        if sources and genes.names == sources[-1].genes.names:  # Hundreds of samples share one list.
-            genes = Genes(sources[-1].genes.names, genes.counted)
+        if sources and _same(genes, sources[-1].genes):  # Hundreds of samples share one list.
+            genes = sources[-1].genes
         sources.append(
             Source(
                 label,
