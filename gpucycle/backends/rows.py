@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError
+from gpucycle.storage.damage import bad_index, bad_value
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -128,11 +129,5 @@ class ScanPlan:
     def error(self, fault: int, row: int) -> GpucycleError:
         """Explain a kernel's fault in a row of the matrix."""
         if fault == BAD_INDEX:
-            return GpucycleError(
-                f"{self.name}/indices of {self.where} points outside the {self.n_genes:,} genes in row "
-                f"{row:,}. The file is damaged: download or write it again."
-            )
-        return GpucycleError(
-            f"{self.name} of {self.where} has a negative or non-finite value in row {row:,}, so it does not "
-            "hold counts. Name the counts with --layer, or restore the file if it is damaged."
-        )
+            return bad_index(self.name, self.where, self.n_genes, row)
+        return bad_value(self.name, self.where, row)

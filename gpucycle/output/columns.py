@@ -27,8 +27,7 @@ def to_table(columns: Mapping[str, Column | pa.ChunkedArray]) -> pa.Table:
 
 def to_arrow(column: Column) -> pa.Array:
     if isinstance(column, Labels):
-        codes = arrow.from_numpy(column.codes, column.codes < 0)
-        return pa.DictionaryArray.from_arrays(codes, arrow.from_strings(column.categories), safe=False)
+        return arrow.from_labels(column)
     if column.dtype.kind == "f":
         return arrow.from_numpy(column)
     return arrow.from_numpy(column > 0 if column.dtype == np.int8 else column, column < 0)

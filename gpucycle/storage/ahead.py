@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 A = TypeVar("A")
@@ -14,13 +14,18 @@ B = TypeVar("B")
 def map_ahead(function: Callable[[A], B], items: Iterable[A], threads: int) -> Iterator[B]:
     """Like ``map``, with at most ``threads`` results made before they are asked for."""
     pool = ThreadPoolExecutor(threads)
-    running: deque[Future[B]] = deque()
     try:
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        yield from map_on(pool, function, items, threads)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_on(pool: Executor, function: Callable[[A], B], items: Iterable[A], ahead: int) -> Iterator[B]:
+    """The same, on a pool that has other work too."""
+    running: deque[Future[B]] = deque()
+    for item in items:
+        running.append(pool.submit(function, item))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

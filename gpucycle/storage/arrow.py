@@ -185,8 +185,9 @@ def to_labels(column: pa.Array | pa.ChunkedArray) -> Labels:
 
 
 def from_labels(labels: Labels) -> pa.Array:
-    """Labels as an Arrow dictionary array."""
-    return categorical(labels.codes, from_strings(labels.categories))
+    """Labels as an Arrow dictionary array, with codes of the same type."""
+    codes = from_numpy(labels.codes, labels.codes < 0)
+    return pa.DictionaryArray.from_arrays(codes, from_strings(labels.categories), safe=False)
 
 
 def categorical(codes: NDArray[Any], categories: pa.Array) -> pa.Array:

@@ -23,3 +23,17 @@ def reading(name: str) -> Iterator[None]:
     except Exception as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise damaged(name, cause or type(error).__name__) from error
+
+
+def bad_index(matrix: str, where: str, n_genes: int, row: int) -> GpucycleError:
+    return GpucycleError(
+        f"{matrix}/indices of {where} points outside the {n_genes:,} genes in row {row:,}. "
+        "The file is damaged: download or write it again."
+    )
+
+
+def bad_value(matrix: str, where: str, row: int) -> GpucycleError:
+    return GpucycleError(
+        f"{matrix} of {where} has a negative or non-finite value in row {row:,}, so it does not hold counts. "
+        "Name the counts with --layer, or restore the file if it is damaged."
+    )

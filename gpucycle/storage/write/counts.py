@@ -6,8 +6,8 @@ pieces out, in order, to others, each of which compresses and writes one shard.
 
 from __future__ import annotations
 
+import operator
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,8 +19,8 @@ from numcodecs import Blosc
 from numpy.typing import NDArray
 
 from gpucycle import progress
-from gpucycle.errors import GpucycleError
-from gpucycle.storage.damage import damaged
+from gpucycle.storage.ahead import map_on
+from gpucycle.storage.damage import bad_index, bad_value
 from gpucycle.storage.types import Block, Piece
 from gpucycle.storage.write.copying import compressors, encoded_as, worth_shuffling, write_array
 
@@ -78,7 +78,7 @@ def _write(atlas: Atlas, root: zarr.Group, folder: Path, threads: int, value_typ
     try:
         writers = [_Shards(folder / "X" / name / "c", pool, threads) for name in types]
         with progress.bar("Converting", len(reads)) as advance:
-            for pieces in _in_order(pool, reads, threads):
+            for pieces in map_on(pool, operator.call, reads, threads):
                 for indptr, *parts in pieces:
                     lengths.append(np.diff(indptr))
                     for writer, part in zip(writers, parts, strict=True):
@@ -96,34 +96,30 @@ def _write(atlas: Atlas, root: zarr.Group, folder: Path, threads: int, value_typ
     write_array(group, "indptr", indptr.shape, indptr.dtype, lambda start, stop: indptr[start:stop])
 
 
-def _in_order(pool: ThreadPoolExecutor, calls: list[partial[Any]], ahead: int) -> Iterator[Any]:
-    running: deque[Future[Any]] = deque()
-    for call in calls:
-        running.append(pool.submit(call))
-        if len(running) > ahead:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
-
-
 def _read(source: Source, block: Block, index_type: np.dtype[Any], value_type: np.dtype[Any]) -> list[Piece]:
     """A block's rows, checked, sorted by gene and in the new types."""
     name, where, n_genes = source.matrix.name, source.location or "the AnnData", source.matrix.shape[1]
-    pieces = []
+    pieces, row = [], block.start
     for piece in block.pieces():
         indptr, indices, data = (part if isinstance(part, np.ndarray) else part.get() for part in piece)
-        indices, data = indices[indptr[0] : indptr[-1]], data[indptr[0] : indptr[-1]]
-        if len(data) and not 0 <= indices.min() <= indices.max() < n_genes:
-            raise damaged(f"{name}/indices of {where}", f"an index points outside the {n_genes:,} genes")
-        if len(data) and not 0 <= data.min() <= data.max() < np.inf:
-            raise GpucycleError(
-                f"{name} of {where} has a negative or non-finite value, so it does not hold counts. "
-                "Name the counts with --layer, or restore the file if it is damaged."
-            )
-        pieces.append(
-            _sorted(Piece(indptr - indptr[0], indices.astype(index_type), _narrow(data, value_type)), n_genes)
+        indptr, indices, data = (
+            indptr - indptr[0],
+            *(part[indptr[0] : indptr[-1]] for part in (indices, data)),
         )
+        if (at := _first_outside(indptr, indices, n_genes)) is not None:
+            raise bad_index(name, where, n_genes, row + at)
+        if (at := _first_outside(indptr, data, np.inf)) is not None:
+            raise bad_value(name, where, row + at)
+        pieces.append(_sorted(Piece(indptr, indices.astype(index_type), _narrow(data, value_type)), n_genes))
+        row += len(indptr) - 1
     return pieces
+
+
+def _first_outside(indptr: NDArray[Any], entries: NDArray[Any], limit: float) -> int | None:
+    """The first row with an entry that is not from 0 to under ``limit``."""
+    if not len(entries) or 0 <= entries.min() <= entries.max() < limit:
+        return None
+    return int(indptr.searchsorted(np.argmin((entries >= 0) & (entries < limit)), "right")) - 1
 
 
 def _narrow(data: NDArray[Any], wanted: np.dtype[Any]) -> NDArray[Any]:
