@@ -4,6 +4,7 @@ from typing import Any
 from click import option
 
 import gpucycle
+from gpucycle.backends import wake_gpu
 from gpucycle.cli import options
 from gpucycle.cli.terminal import command, say, show_groups
 
@@ -32,5 +33,7 @@ def annotate(out: Path, report: bool, **arguments: Any) -> None:
 
 
 def annotate_and_show(out: Path, report: bool, **arguments: Any) -> None:
+    if arguments.get("device") == "gpu" and not arguments.get("scheduler"):
+        wake_gpu()
     show_groups(gpucycle.annotate(out=out, report=report, **arguments).group_columns)
     say(f"Wrote {out}" + (f". Open {out / 'report.html'}" if report else ""))
