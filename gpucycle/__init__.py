@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gpucycle.result import Result, read_result
     from gpucycle.storage.write.convert import convert
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GpucycleError",
     "GpucycleWarning",
