@@ -227,7 +227,8 @@ def _block_sums(
     cells = np.argsort(knot, kind="stable")[np.count_nonzero(knot < 0) :]
     room = min(len(np.unique(knot[cells])) * n_genes, np.diff(rows.indptr)[cells].sum())
     pairs, sums = np.empty((room, 2), np.int32), np.empty((room, 3))
-    n = _add_by_knot(rows.indptr, rows.slots, rows.values, cells, knot, share, scale, n_genes, pairs, sums)
+    running = np.zeros((n_genes, 3))
+    n = _add_by_knot(rows.indptr, rows.slots, rows.values, cells, knot, share, scale, running, pairs, sums)
     return pairs[:n], sums[:n]
 
 
@@ -240,11 +241,11 @@ def _add_by_knot(
     knot: Any,
     share: Any,
     scale: Any,
-    n_genes: int,
+    running: Any,
     pairs: Any,
     sums: Any,
 ) -> int:
-    running, n = np.zeros((n_genes, 3)), 0
+    n = 0
     for place, cell in enumerate(cells):
         once, right = math.log2(scale[cell] + 1), share[cell]
         for k in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
@@ -253,7 +254,7 @@ def _add_by_knot(
             running[slots[k], 1] += level * right
             running[slots[k], 2] += level * level
         if place + 1 == len(cells) or knot[cells[place + 1]] != knot[cell]:
-            for gene in range(n_genes):
+            for gene in range(len(running)):
                 if running[gene, 2] > 0:
                     pairs[n, 0], pairs[n, 1] = knot[cell], gene
                     for part in range(3):

@@ -30,18 +30,20 @@ def optimal_leaf_order(tree: NDArray[np.float64], distances: NDArray[np.floating
     for node, (left, right) in enumerate(children, n):
         spans[node] = spans[left, 0], spans[right, 0], spans[right, 2]
     step = np.asarray(distances, np.float32)[leaves].take(leaves, axis=1)
-    cost = _path_costs(children, spans, step)
+    cost = np.zeros_like(step)
+    _path_costs(children, spans, step, cost, *np.empty((2, _ROWS, n), np.float32))
 
     start, middle, _ = spans[-1]
     first, last = np.unravel_index(cost[start:middle, middle:].argmin(), (middle, n - middle))
     order, pending = [], [(2 * n - 2, int(first), int(middle + last))]
+    far_side = _far_side.__wrapped__  # too short to gain from a call to its machine code
     while pending:
         node, first, last = pending.pop()
         if node < n:
             order.append(node)
             continue
         head, tail = children[node - n][:: 1 if first < last else -1]
-        exits, entries = slice(*_far_side(spans[head], first)), slice(*_far_side(spans[tail], last))
+        exits, entries = slice(*far_side(spans[head], first)), slice(*far_side(spans[tail], last))
         through = cost[first, exits, None] + step[exits, entries] + cost[last, entries]
         leave, enter = np.unravel_index(through.argmin(), through.shape)
         pending += [(tail, entries.start + enter, last), (head, first, exits.start + leave)]
@@ -59,19 +61,23 @@ def _far_side(span: NDArray[np.intp], leaf: int) -> tuple[int, int]:
 
 @loop()
 def _path_costs(
-    children: NDArray[np.intp], spans: NDArray[np.intp], step: NDArray[np.float32]
-) -> NDArray[np.float32]:
+    children: NDArray[np.intp],
+    spans: NDArray[np.intp],
+    step: NDArray[np.float32],
+    cost: NDArray[np.float32],
+    reach: NDArray[np.float32],
+    best: NDArray[np.float32],
+) -> None:
     """For each pair of leaves, the shortest path between them through all of their smallest subtree."""
-    n = len(step)
-    cost = np.zeros((n, n), np.float32)
-    reach, best = np.empty((_ROWS, n), np.float32), np.empty((_ROWS, n), np.float32)
-    for merge in range(n - 1):
+    for merge in range(len(children)):
         left, right = spans[children[merge, 0]], spans[children[merge, 1]]
         start, middle, stop = right[0], right[1], right[2]
         first = left[0]
         while first < left[2]:
             rows = min(_ROWS, (left[1] if first < left[1] else left[2]) - first)
-            reach[:rows, start:stop] = best[:rows, start:stop] = 1e30
+            for row in range(rows):
+                for last in range(start, stop):
+                    reach[row, last] = best[row, last] = 1e30
             _min_plus(reach[:rows], cost[first:], step, _far_side(left, first), (start, stop))
             _min_plus(best[:rows], reach, cost, (start, middle), _far_side(right, start))
             _min_plus(best[:rows], reach, cost, (middle, stop), _far_side(right, middle))
@@ -79,7 +85,6 @@ def _path_costs(
                 for row in range(rows):
                     cost[first + row, last] = cost[last, first + row] = best[row, last]
             first += rows
-    return cost
 
 
 @loop(fastmath=True)

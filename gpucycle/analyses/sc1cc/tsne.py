@@ -75,7 +75,7 @@ def _objective(
 ) -> tuple[float, NDArray[np.float64]]:
     """The kernel's sum over all pairs, and a quarter of the divergence's gradient, as in openTSNE."""
     n = len(points)
-    pull, push, near = np.empty((n, 3)), np.empty((_PARTS, 3, n), np.float32), np.empty(n)
+    pull, push, near = np.empty((n, 3)), np.zeros((_PARTS, 3, n), np.float32), np.empty(n)
     axes = np.ascontiguousarray(points.T, np.float32)
     shared = axes, affinities.indptr, affinities.indices, affinities.data, pull, push, near, n_threads
     helpers = [pool.submit(_forces, *shared, thread) for thread in range(1, n_threads)] if pool else []
@@ -104,7 +104,6 @@ def _forces(
     """One thread's parts. Each pair pushes once, on both of its points."""
     x, y, z, one = axes[0], axes[1], axes[2], np.float32(1)
     for part in range(thread, _PARTS, n_threads):
-        push[part] = 0
         push_x, push_y, push_z = push[part, 0], push[part, 1], push[part, 2]
         # Later points have more earlier ones, so they come in shorter runs.
         first, last = int(len(x) * np.sqrt(part / _PARTS)), int(len(x) * np.sqrt((part + 1) / _PARTS))
@@ -140,7 +139,7 @@ def _step(
     rate: float,
 ) -> None:
     """Descend with momentum, faster along axes whose slope keeps its sign, and centre."""
-    n, mean = len(points), np.zeros(3)
+    n = len(points)
     for i in range(n):
         square = 0.0
         for axis in range(3):
@@ -152,7 +151,9 @@ def _step(
             if square > _LONGEST_STEP**2:
                 update[i, axis] *= _LONGEST_STEP / np.sqrt(square)
             points[i, axis] += update[i, axis]
-            mean[axis] += points[i, axis] / n
-    for i in range(n):
-        for axis in range(3):
-            points[i, axis] -= mean[axis]
+    for axis in range(3):
+        mean = 0.0
+        for i in range(n):
+            mean += points[i, axis] / n
+        for i in range(n):
+            points[i, axis] -= mean
