@@ -50,7 +50,6 @@ class Codecs:
         if plain.size != out.size:
             raise ValueError(_WRONG_SIZE)
         if self.shuffle > 1:
-            plain.flags.writeable = False  # One compiled signature, whatever owns the bytes.
             _unshuffle(plain, out.view(f"<u{self.shuffle}"))
         else:
             out[:] = plain

@@ -73,7 +73,7 @@ def _stored_tiles(array: StoredArray, spans: tuple[Span, Span]) -> Iterator[Tile
 
 def _tiles(array: Any, spans: tuple[Span, Span]) -> Iterator[Tiles]:
     """Stacks of tiles that cover a rectangle, and where each tile starts, counted from its corner."""
-    if isinstance(array, StoredArray) and array.dtype.itemsize <= 8:
+    if isinstance(array, StoredArray) and array.dtype.itemsize <= 8 and all(a < b for a, b in spans):
         yield from _stored_tiles(array, spans)
         return
     whole = array.read(*spans) if isinstance(array, Array) else array[slice(*spans[0]), slice(*spans[1])]

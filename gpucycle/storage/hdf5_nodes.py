@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array as growing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,6 +22,7 @@ from gpucycle.storage.codecs import Codecs
 from gpucycle.storage.damage import damaged, reading
 from gpucycle.storage.files import Files, LocalFiles
 from gpucycle.storage.hdf5_heap import REFERENCE, read_strings
+from gpucycle.storage.limits import check_limit
 
 _SLAB = 1 << 17
 """Entries read at a time from a dataset that has no chunks."""
@@ -44,6 +45,19 @@ class ChunkedDataset(StoredArray):
             position = tuple(map(int.__sub__, position, self.origin))
         offset, length = self.table[position].tolist()
         return Extent("", offset, length) if length else None
+
+    def fetch(self, positions: Iterable[Position]) -> Iterator[Any]:
+        if len(self.shape) == 1 or not isinstance(self.files, LocalFiles):
+            yield from super().fetch(positions)
+            return
+        # A dense matrix may have millions of tiny chunks, where the general way costs as much as decoding.
+        extents = self.table[tuple((np.array(list(positions)) - self.origin).T)]
+        check_limit("bytes in one chunk", extents[:, 1].max(), self.name)
+        self.files.read("", 0, 0)  # This explains a file that cannot be opened.
+        with reading(self.name), self.files.open("") as file:
+            for offset, length in extents.tolist():
+                file.seek(offset)
+                yield file.read(length) if length else None
 
     def part(self, start: int, stop: int, axis: int = 0) -> Array:
         first, last = start // self.chunks[axis], -(-stop // self.chunks[axis])

@@ -24,7 +24,7 @@ from gpucycle.storage.frames import Column, Frame
 from gpucycle.storage.transposed import Entries, Transposed, reused
 
 _TEXT = 1 << 22
-"""Bytes parsed at a time."""
+"""Bytes parsed at a time. A huge file takes up to four times this, to leave the sort fewer runs."""
 _LONGEST_LINE = 1 << 12
 _SPACE, _NEWLINE, _ZERO, _POINT, _PLUS, _SMALL_E, _CAPITAL_E = b" \n0.+eE"
 _ONE = np.uint64(1)
@@ -129,8 +129,8 @@ def _parse(text: NDArray[np.uint8], banner: bytes, n_rows: int, n_columns: int) 
     return part.row, part.col, part.data
 
 
-def _whole_lines(stream: Any) -> Iterator[NDArray[np.uint8]]:
-    while size := stream.readinto((text := np.empty(_TEXT + _LONGEST_LINE, np.uint8))[:_TEXT]):
+def _whole_lines(stream: Any, step: int) -> Iterator[NDArray[np.uint8]]:
+    while size := stream.readinto((text := np.empty(step + _LONGEST_LINE, np.uint8))[:step]):
         rest = stream.readline(_LONGEST_LINE)
         if len(rest) == _LONGEST_LINE:
             raise ValueError(f"a line is longer than {_LONGEST_LINE:,} bytes")
@@ -193,7 +193,7 @@ def open_mtx(files: Files, key: str | None) -> tuple[Transposed, Frame, Frame] |
     def batches() -> Iterator[Callable[[], Entries]]:
         with _opened(files, key) as stream:
             _header(stream)
-            for text in _whole_lines(stream):
+            for text in _whole_lines(stream, min(max(n_stored // 32, _TEXT), 4 * _TEXT)):
                 yield partial(parse, text)
 
     width = len(genes[0]) if genes else 1

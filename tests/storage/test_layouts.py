@@ -168,6 +168,20 @@ def test_any_rows_of_dense_chunks(dtype, settings, largest, by_gene, tmp_path, m
         np.testing.assert_array_equal(rows.toarray(), expected[start:stop])
 
 
+@pytest.mark.parametrize("write", [layouts.to_zarr, layouts.to_h5ad, lambda adata, _: adata])
+def test_a_dense_x_without_genes_gives_way_to_raw(tiny, write, tmp_path):
+    empty = layouts.as_dense(tiny[:, :0])
+    empty.raw = tiny
+    assert (read_matrix(write(empty, tmp_path)) != tiny.X).nnz == 0
+    with pytest.raises(gpucycle.GpucycleError, match="X holds only zeros"):
+        open_atlas(write(empty, tmp_path), layer="X")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", ">i4", "u8"])
+def test_csc_indices_of_any_type(tiny, dtype, tmp_path):
+    assert (read_matrix(layouts.retyped(layouts.as_csc(tiny), tmp_path, indices=dtype)) != tiny.X).nnz == 0
+
+
 def test_a_matrix_in_memory_is_not_copied(cells):
     pieces = [p for block in open_atlas(cells).sources[0].matrix.blocks(10_000) for p in block.pieces()]
     assert len(pieces) > 3
