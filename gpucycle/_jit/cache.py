@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from gpucycle import __version__
 from gpucycle._jit.code import Code, Kinds, processor
 from gpucycle.errors import GpucycleError
 from gpucycle.output.folder import replacing
@@ -35,7 +36,7 @@ def _compiler() -> tuple[Any, ...]:
     numba: Any = find_spec("numba")
     sources = Path(numba.origin).with_name("_version.py"), _HERE / "code.py", _HERE / "compiler.py"
     checked = os.environ.get("NUMBA_BOUNDSCHECK")
-    return *map(digest, sources), processor(), sys.implementation.cache_tag, checked
+    return __version__, *map(digest, sources), processor(), sys.implementation.cache_tag, checked
 
 
 def _folders() -> Iterator[Path]:

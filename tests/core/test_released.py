@@ -1,7 +1,7 @@
 """What earlier releases stored still opens, whole.
 
-Each archive in ``released`` was written by that release from simulated cells: a converted store, its result with
-``--groupby tissue --library-size total_counts``, and a learned reference.
+Each archive in ``released`` was written by that release from simulated cells: a converted store, its result
+with ``--groupby tissue --library-size total_counts``, and a learned reference.
 """
 
 import json
