@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,8 @@ Kinds = tuple[Any, ...]
 
 class ArrayKind:
     def __init__(self, dtype: np.dtype[Any], ndim: int, contiguous: bool) -> None:
-        self.dtype, self.ndim, self.layout = dtype, ndim, "C" if contiguous else "A"
+        self.dtype, self.ndim = dtype, ndim
+        self.layout: Literal["C", "A"] = "C" if contiguous else "A"
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{self.ndim}{self.layout}]"

@@ -23,7 +23,8 @@ _FREE = "NRT_MemInfo_call_dtor"
 
 
 def dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **options}
+    return numba.njit(**options)(function)
 
 
 def start_runtime() -> None:
@@ -53,7 +54,9 @@ def compile_code(function: Any, kinds: Kinds) -> Code:
     module.verify()
 
     returned = compiled.signature.return_type
-    numbers = returned if isinstance(returned, types.BaseTuple) else [returned] * (returned != types.none)
+    numbers: Any = (
+        returned if isinstance(returned, types.BaseTuple) else [returned] * (returned != types.none)
+    )
     returns = "".join(as_dtype(types.unliteral(number)).char for number in numbers)
     return Code(target_machine().emit_object(module), imports, returns, numba.__version__)
 

@@ -144,12 +144,12 @@ class Engine:
         calls, _ = self._plan([tap], blocks)
         return Rows.concatenate([scanned.reduced[0] for scanned in self.scheduler.run(calls)])
 
-    def map_cells(self, function: Callable[..., Any], *per_cell: NDArray[Any]) -> list[Any]:
-        """Call ``function(*parts of per_cell)`` on fixed ranges of cells, on this machine's threads."""
-        return self.threads.run(_by_range(function, per_cell)[1])
+    def sum_cells(self, function: Callable[..., NDArray[Any]], *per_cell: NDArray[Any]) -> Any:
+        """Add up ``function(*parts of per_cell)`` over fixed ranges of cells, on this machine's threads."""
+        return sum(self.threads.run(_by_range(function, per_cell)[1]))
 
     def fill(self, targets: Arrays, function: Callable[..., Arrays], *per_cell: NDArray[Any]) -> None:
-        """The same, copying the arrays that it returns into ``targets``, whose last axis is the cells."""
+        """The same for a function that returns arrays for ``targets``, whose last axis is the cells."""
         spans, calls = _by_range(function, per_cell)
         self.threads.fill([[target[..., span] for target in targets] for span in spans], calls)
 

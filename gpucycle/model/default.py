@@ -121,7 +121,7 @@ class Default:
 
     def _origins(self, engine: Engine, shrink: Any, n_batches: int, *per_cell: Any) -> Any:
         """The mean place of each batch's cycling cells, and their number. Shallow cells count for less."""
-        sums = sum(engine.map_cells(partial(_sum_places, shrink=shrink, n_batches=n_batches), *per_cell))
+        sums = engine.sum_cells(partial(_sum_places, shrink=shrink, n_batches=n_batches), *per_cell)
         n_cycling, worth, places = sums[:, 0], sums[:, 1:2], sums[:, 2:4] + sums[:, :1] * self._center
         prior = _ORIGIN_CELLS * (worth.sum() / n_cycling.sum() if n_cycling.any() else 1)
         shared = places.sum(axis=0) / (worth.sum() + prior)

@@ -86,7 +86,7 @@ def gather(
         if slots.any():  # a block lies in one input, so all its batches have the same genes
             seen[gene_set[codes[span].max()]] |= slots
     by_set = partial(_sum_by_set, gene_set=gene_set)
-    measured = _measured(profile, seen, *sum(engine.map_cells(by_set, codes, counts, depth)))
+    measured = _measured(profile, seen, *engine.sum_cells(by_set, codes, counts, depth))
     shares = (measured * level).sum(axis=1).astype(np.float32)[gene_set]
     expected = np.empty_like(depth)
     engine.fill((counts, expected), partial(_expect, shares=shares), codes, counts, depth)
@@ -96,7 +96,7 @@ def gather(
 def _sum_by_set(codes: Any, counts: Any, depth: Any, gene_set: NDArray[np.int32]) -> NDArray[np.float64]:
     """Two rows: the marker counts and the depths of each gene set's scored cells."""
     if gene_set.any():
-        return batch_sums(np.where(codes >= 0, gene_set[codes], -1), gene_set.max() + 1, counts, depth).T
+        return batch_sums(np.where(codes >= 0, gene_set[codes], -1), int(gene_set.max()) + 1, counts, depth).T
     return np.array([[counts.sum(dtype=float)], [(depth * (codes >= 0)).sum(dtype=float)]])
 
 
