@@ -107,9 +107,9 @@ class Cluster:
             here.shutdown(wait=False, cancel_futures=True)
         return futures
 
-    def run(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
+    def run(self, calls: Sequence[Call]) -> list[Any]:
         with self._explained():
-            return self._client.gather(self.keep(calls, title))
+            return self._client.gather(self.keep(calls))
 
     def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
         for own, results in zip(targets, self.run(calls), strict=True):

@@ -1,4 +1,4 @@
-"""Dask's threaded scheduler, for one machine."""
+"""The threads of one machine. Dask schedules the read on them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Scheduler(Protocol):
 
     n_threads: int
 
-    def run(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
+    def run(self, calls: Sequence[Call]) -> list[Any]:
         """Bring the results here."""
 
     def keep(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
@@ -48,10 +48,14 @@ class Threads:
         self.n_threads = n_threads
         self._pool = ThreadPoolExecutor(n_threads, thread_name_prefix="gpucycle")
 
-    def run(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
-        tasks = [partial(function, *arguments) for function, *arguments in calls]
-        if len(tasks) == 1:
-            return [tasks[0]()]
+    def run(self, calls: Sequence[Call]) -> list[Any]:
+        """Straight on the pool: many of these calls take less time than Dask would to schedule them."""
+        return list((self._pool.map if len(calls) > 1 else map)(_call, calls))
+
+    def keep(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
+        if len(calls) == 1:
+            return self.run(calls)
+        tasks = [partial(_call, call) for call in calls]
         with progress.bar(title, len(calls)) as advance:
             # The first wave needs no scheduler, so it need not wait for Dask's import.
             first = [self._pool.submit(task) for task in tasks[: self.n_threads]]
@@ -71,10 +75,8 @@ class Threads:
         graph = {("task", number): (task,) for number, task in enumerate(tasks)}
         return get(graph, list(graph), pool=self._pool, callbacks=[(None, None, None, after_task, None)])
 
-    keep = run
-
     def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
-        self.run([(_call_into, own, *call) for own, call in zip(targets, calls, strict=True)])
+        self.run([(_call_into, own, call) for own, call in zip(targets, calls, strict=True)])
 
     def everywhere(self, function: Callable[[], Any]) -> list[Any]:
         return [function()]
@@ -83,5 +85,10 @@ class Threads:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _call_into(targets: Arrays, function: Callable[..., Arrays], *arguments: Any) -> None:
-    copy_into(targets, function(*arguments))
+def _call(call: Call) -> Any:
+    function, *arguments = call
+    return function(*arguments)
+
+
+def _call_into(targets: Arrays, call: Call) -> None:
+    copy_into(targets, _call(call))
