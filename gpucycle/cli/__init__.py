@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -28,6 +29,8 @@ def main() -> None:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     # Our own threads use the cores. OpenBLAS's would spin on them for 0.1 s after each small product.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a label that the terminal cannot show must not fail a run
     try:
         app(prog_name="gpucycle")
     except SystemExit as stop:

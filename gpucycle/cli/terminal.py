@@ -74,18 +74,16 @@ def show_table(columns: Mapping[str, Any]) -> None:
     """Print the first rows of equal-length lists or arrays, unless ``--quiet``."""
     if _quiet.get():
         return
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len  # Rich's own table takes 30 ms to import.
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    padded = []
     for name, values in columns.items():
-        numeric = not any(isinstance(value, str) for value in values[:_MOST_ROWS])
-        table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
-    for row in zip(*(values[:_MOST_ROWS] for values in columns.values()), strict=True):
-        table.add_row(*(Text(_cell(value)) for value in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+        cells = [_cell(value) for value in (name, *values[:_MOST_ROWS])]
+        gaps = [" " * (max(map(cell_len, cells)) - cell_len(cell)) for cell in cells]
+        text = any(isinstance(value, str) for value in values[:_MOST_ROWS])
+        padded.append([cell + gap if text else gap + cell for cell, gap in zip(cells, gaps, strict=True)])
+    head, *rows = (" " + "   ".join(row) for row in zip(*padded, strict=True))
+    say("\n".join([click.style(head, bold=True), "-" * (cell_len(head) + 1), *rows]))
     if (rest := len(next(iter(columns.values()))) - _MOST_ROWS) > 0:
         say(f" … and {rest:,} more rows")
 

@@ -1,6 +1,7 @@
 """The command line, in processes of its own."""
 
 import json
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -76,6 +77,18 @@ def test_bad_input_gives_one_message(cli, simulated, tmp_path, change, flags, wo
     assert done.returncode == 1
     assert all(word in message for word in ["Error: ", *words]), message
     assert {entry.name for entry in tmp_path.iterdir()} <= {"in.h5ad"}
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("utf-8", "肝臓    "), ("latin-1", "??    ")])
+def test_the_table_lines_up_wide_labels_in_any_terminal(cli, simulated, tmp_path, encoding, shown):
+    adata = simulated[:200].copy()
+    adata.obs["organ"] = ["肝臓", "heart"] * 100
+    adata.write_h5ad(tmp_path / "in.h5ad")
+    arguments = tmp_path / "in.h5ad", "-o", tmp_path / "out", "--groupby", "organ", "--no-report"
+    done = cli("annotate", *arguments, env=os.environ | {"PYTHONIOENCODING": encoding}, encoding=encoding)
+    assert done.returncode == 0
+    assert "\n heart     100 " in done.stdout
+    assert f"\n {shown}  100 " in done.stdout
 
 
 def imported_by(*arguments):
