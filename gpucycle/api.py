@@ -8,7 +8,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -140,8 +139,6 @@ def annotate(
         )
         wanted = [extra for extra, asked in ((stages_extra, stages), (scores_extra, scores)) if asked]
         extras = [extra(engine, placing, published) for extra in wanted]
-        if out is not None:
-            background.submit(import_module, "pyarrow.parquet")  # beside the read, not after it
         with stopwatch("scan"):
             panel = placing.read(engine, [extra.tap for extra in extras])
         names = background.submit(atlas.cell_names)  # from here on, some cores are idle

@@ -104,12 +104,13 @@ class _Linked:
         prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *types)
         self._entry = prototype(self._engine.get_function_address(ENTRY))
         self._name, self._result = name, struct.Struct(code.returns)
+        self._nested = any(isinstance(kind, tuple) for kind in kinds)
         self._room = ctypes.c_int64 * (len(code.returns) + 1)
         versions["numba"] = code.compiler
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
         result = self._room()
-        if self._entry(result, *leaves(arguments)):
+        if self._entry(result, *(leaves(arguments) if self._nested else arguments)):
             raise RuntimeError(f"The compiled loop {self._name} ran out of memory or raised an error.")
         numbers = self._result.unpack_from(result)
         return numbers if len(numbers) > 1 else numbers[0] if numbers else None

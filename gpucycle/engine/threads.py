@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol
 
@@ -53,27 +53,14 @@ class Threads:
         return list((self._pool.map if len(calls) > 1 else map)(_call, calls))
 
     def keep(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
-        if len(calls) == 1:
+        if len(calls) <= self.n_threads:  # Nothing to schedule, so a small input need not import Dask.
             return self.run(calls)
-        tasks = [partial(_call, call) for call in calls]
-        with progress.bar(title, len(calls)) as advance:
-            # The first wave needs no scheduler, so it need not wait for Dask's import.
-            first = [self._pool.submit(task) for task in tasks[: self.n_threads]]
-            for future in first:
-                future.add_done_callback(lambda _: advance())
-            rest = self._schedule(tasks[self.n_threads :], first, advance) if len(tasks) > len(first) else ()
-            return [*(future.result() for future in first), *rest]
-
-    def _schedule(self, tasks: Sequence[Any], running: list[Future[Any]], advance: progress.Advance) -> Any:
         from dask.threaded import get
 
-        def after_task(*_: object) -> None:
-            advance()
-            for future in filter(Future.done, running):
-                future.result()  # An error ends the run at once.
-
-        graph = {("task", number): (task,) for number, task in enumerate(tasks)}
-        return get(graph, list(graph), pool=self._pool, callbacks=[(None, None, None, after_task, None)])
+        graph = {("task", number): (partial(_call, call),) for number, call in enumerate(calls)}
+        with progress.bar(title, len(calls)) as advance:
+            after_task = (None, None, None, lambda *_: advance(), None)
+            return list(get(graph, list(graph), pool=self._pool, callbacks=[after_task]))
 
     def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
         self.run([(_call_into, own, call) for own, call in zip(targets, calls, strict=True)])

@@ -112,7 +112,8 @@ class StoredArray(Array):
 
     def encoded(self, positions: Iterable[Position]) -> Iterator[Any]:
         """Yield each chunk's stored bytes, or None. Neighbours in a file are read in one request."""
-        runs, threads = self._runs(positions), self.files.in_flight
+        # Located in one go: between chunks, the decoder would have pushed this code out of the CPU's cache.
+        runs, threads = list(self._runs(positions)), self.files.in_flight
         for chunks in map_ahead(self._read_run, runs, threads) if threads > 1 else map(self._read_run, runs):
             yield from chunks
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -31,10 +32,15 @@ def on_device(array: Any) -> bool:
 
 def usable(values: Any) -> Any:
     """Values in a type that the kernels take, copied only if they are not."""
-    dtype = values.dtype.newbyteorder("=")
-    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
-        dtype = np.dtype(np.float32 if dtype.itemsize < 4 else np.float64)
+    dtype = _usable_type(values.dtype)
     return values if dtype == values.dtype and values.flags.c_contiguous else values.astype(dtype, order="C")
+
+
+@cache
+def _usable_type(stored: np.dtype[Any]) -> np.dtype[Any]:
+    if stored.kind == "f" and stored.itemsize not in (4, 8):
+        return np.dtype(np.float32 if stored.itemsize < 4 else np.float64)
+    return np.dtype(stored.type)
 
 
 def check_shape(shape: Any, dtype: np.dtype[Any], name: str) -> tuple[int, int]:

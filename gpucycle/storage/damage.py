@@ -1,11 +1,10 @@
-"""The one error for a damaged input."""
+"""The errors for a damaged input."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from gpucycle.errors import GpucycleError
+
+_NOT_DAMAGE = GpucycleError, MemoryError, ImportError, Warning
 
 
 def damaged(name: str, cause: str) -> GpucycleError:
@@ -13,16 +12,22 @@ def damaged(name: str, cause: str) -> GpucycleError:
     return GpucycleError(f"{name} is damaged: {cause}. Copy or download the input again, or save it anew.")
 
 
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Blame ``name`` for what a decoder or parser raises. Each library has exceptions of its own."""
-    try:
-        yield
-    except (GpucycleError, MemoryError, ImportError, Warning):
-        raise
-    except Exception as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise damaged(name, cause or type(error).__name__) from error
+class reading:
+    """Blame ``name`` for what a decoder or parser raises. Each library has exceptions of its own.
+
+    It is entered for every chunk, where a generator would cost 1% of a read.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, _NOT_DAMAGE):
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise damaged(self._name, cause or type(error).__name__) from error
 
 
 def bad_index(matrix: str, where: str, n_genes: int, row: int) -> GpucycleError:

@@ -15,6 +15,7 @@ from gpucycle._jit import loop
 from gpucycle.backends.rows import BAD_INDEX, BAD_VALUE, Rows, ScanPlan, Selection
 from gpucycle.storage.types import Block, Piece
 
+_UNSIGNED = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
 _ONE = np.uint64(1)
 _DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
 """Times each power of two, it has six other bits on top."""
@@ -30,8 +31,8 @@ def scan(block: Block, plan: ScanPlan) -> tuple[list[Rows], NDArray[np.float64],
     linear = np.empty(0, np.float32)
     row = 0
     for indptr, signed, data in block.pieces():
-        indices = signed.view(f"u{signed.itemsize}")
-        if signed.dtype.kind == "i" and plan.n_genes > np.iinfo(signed.dtype).max:
+        indices = signed.view(_UNSIGNED[signed.itemsize])
+        if signed.dtype.kind == "i" and len(last_seen) >> (8 * signed.itemsize - 1):
             indices = signed.astype(np.uint32)  # or a negative index would pass for a high one
         if not plan.stored_as_counted:
             if len(linear) < len(data):
