@@ -12,6 +12,7 @@ from gpucycle import stats
 from gpucycle.engine import Panel
 from gpucycle.errors import warn
 from gpucycle.genes import canonical
+from gpucycle.stats._loess import rough_fit
 
 MARKERS = {
     "G1/S": ("CCNE2", "DTL", "MCM6", "PCNA"),
@@ -64,7 +65,7 @@ def _marker_curves(
     counts[np.repeat(np.arange(len(sample)), np.diff(rows.indptr)), marker_of[rows.slots]] = rows.values
     depth = totals[sample]
     levels = np.log2(counts[:, :-1] * (np.sort(depth)[len(depth) // 2] / depth)[:, None] + 1)
-    fit = stats.periodic_loess(theta[sample], levels, n_points=_CURVE_POINTS)
+    fit = rough_fit(theta[sample].astype(float), levels, _CURVE_POINTS)
     return [
         {
             "gene": gene,

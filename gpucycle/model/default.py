@@ -87,6 +87,7 @@ class Default:
         clear = np.empty_like(cycling)
         engine.fill((cycling, clear), _clearly_cycling, cycling, found.counts, found.expected)
         cells, weight = sample.draw(clear, found.fingerprint, depth, panel.detected)
+        del bins, depth  # Later arrays take their pages, which costs less than new ones.
         values = sample.logged(panel.take(cells), scale[cells])
         measured = found.measured[found.gene_set[codes[cells]]]
         described = sample.describe(values, weight, measured, frame[cells], depths, profile.cycling)
@@ -101,6 +102,7 @@ class Default:
         origins, n_cycling, n_scored = self._origins(
             engine, frames[:, 6], n_batches, codes, clear, x, y, frame
         )
+        del scale, clear
         (x, y, theta, spread), phase = summarise(
             engine, x, y, codes, frame, cycling, origins=origins, frames=frames, cuts=CUTS
         )
@@ -178,7 +180,7 @@ def _scored(
     engine: Engine, panel: Panel, codes: NDArray[np.int32], library: Any, inputs: Iterable[tuple[slice, bool]]
 ) -> tuple[Any, Any, Any]:
     """The batches without near-empty cells, each cell's molecules per count, and its depth in molecules."""
-    scale, depth = np.empty((2, len(codes)), np.float32)
+    scale, depth = np.empty(len(codes), np.float32), np.empty(len(codes), np.float32)
     for cells, targeted in inputs:
         own = (values[cells] for values in (codes, panel.totals, panel.detected, library))
         engine.fill((scale[cells], depth[cells]), partial(_to_molecules, targeted=targeted), *own)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpucycle.stats._inputs import angles, check_length, numbers
-from gpucycle.stats._loess import Smoother
+from gpucycle.stats._loess import rough_fit
 
 FEWEST_CELLS = 30
 SAMPLE = 100_000
@@ -64,8 +64,7 @@ def diagnose_total_umi(
     def within(values: np.ndarray, low: float, high: float) -> np.ndarray:
         return (values > low * np.pi) & (values < high * np.pi)
 
-    smoother = Smoother(theta, span=0.3, n_knots=96)
-    fit = smoother.fit(smoother.sums(size), (size**2).sum(axis=0), n_points=200)
+    fit = rough_fit(theta, size, n_points=200)
     fall = float(
         fit.curve[within(fit.grid, 0.75, 1.25)].max() - fit.curve[within(fit.grid, 1.35, 1.85)].min()
     )

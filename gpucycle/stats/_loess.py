@@ -149,6 +149,12 @@ class Smoother:
         return np.maximum(np.minimum(np.maximum(*reach(low)), np.maximum(*reach(high))), 1e-12)
 
 
+def rough_fit(theta: Floats, y: Floats, n_points: int) -> PeriodicFit:
+    """The usual fit of finite cells by variables, on few knots: quick, and close enough for a diagnosis."""
+    smoother = Smoother(theta, span=0.3, n_knots=96)
+    return smoother.fit(smoother.sums(y), (y**2).sum(axis=0), n_points)
+
+
 def _observed(grid: Floats, ordered: Floats) -> NDArray[np.bool_]:
     beside = ordered[(np.searchsorted(ordered, grid) - np.array([[1], [0]])) % len(ordered)]
     closeness = np.cos(beside - grid).max(axis=0)
