@@ -110,7 +110,9 @@ def annotate(
     arguments = locals().copy()
     parameters = {name: _plain(arguments[name]) for name in arguments.keys() - {"inputs", "out", "report"}}
     stopwatch = Stopwatch()
-    with recording_warnings() as warnings, ThreadPoolExecutor(1) as background, ExitStack() as stack:
+    with recording_warnings() as warnings, ExitStack() as stack:
+        background = ThreadPoolExecutor(2)  # for the cores that are idle before the read
+        stack.callback(background.shutdown, wait=False)
         with stopwatch("open"):
             if device == "gpu" and scheduler is None:
                 background.submit(find_gpu)  # CUDA starts while the store is opened
@@ -125,7 +127,7 @@ def annotate(
                 "obs": obs,
                 "where": where,
             }
-            atlas = open_atlas(inputs, prefer_counts=not published, **options)
+            atlas = open_atlas(inputs, prefer_counts=not published, names_on=background, **options)
             tables = parse_groupby(groupby, atlas.columns())
             parameters["groupby"] = tables
             several = ["source"] if len(atlas.sources) > 1 else []
@@ -141,13 +143,12 @@ def annotate(
         extras = [extra(engine, placing, published) for extra in wanted]
         with stopwatch("scan"):
             panel = placing.read(engine, [extra.tap for extra in extras])
-        names = background.submit(atlas.cell_names)  # from here on, some cores are idle
         with stopwatch("project"):
             placed = placing.place(engine, panel)
             cells = placed.cells
             for extra, tapped in zip(extras, panel.tapped, strict=True):
                 cells |= extra.columns(tapped, placed)
-        table = _cell_table(atlas, names.result(), cells, labels)
+        table = _cell_table(atlas, cells, labels)
         finish = None if out is None else stack.enter_context(saving(table, out, report=report))
         with stopwatch("summarise"):
             groups = groupings.table(cells, labels[replicate] if replicate else None, engine.local_device)
@@ -172,9 +173,9 @@ def annotate(
     return result
 
 
-def _cell_table(atlas: Atlas, names: Any, cells: dict[str, Any], labels: dict[str, Any]) -> Any:
+def _cell_table(atlas: Atlas, cells: dict[str, Any], labels: dict[str, Any]) -> Any:
     """The columns of ``cells.parquet``, in their order."""
-    own = {"cell": names} | ({"source": labels["source"]} if len(atlas.sources) > 1 else {})
+    own = {"cell": atlas.cell_names()} | ({"source": labels["source"]} if len(atlas.sources) > 1 else {})
     users = {key: column for key, column in labels.items() if column is not own.get(key)}
     own |= {name: cells[name] for name in ("cc_theta", "cc_x", "cc_y", "cc_total_counts")} | cells
     if atlas.selected is not None:

@@ -6,8 +6,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -21,7 +23,7 @@ from gpucycle.storage.arrow import TEXT, from_labels, from_numpy, is_text, to_la
 from gpucycle.storage.features import read_genes
 from gpucycle.storage.files import open_files
 from gpucycle.storage.formats import Contents, open_contents
-from gpucycle.storage.frames import Frame
+from gpucycle.storage.frames import Column, Frame
 from gpucycle.storage.limits import check_limit
 from gpucycle.storage.types import Genes, Labels, Matrix, Values
 from gpucycle.storage.values import choose_matrix
@@ -57,11 +59,11 @@ class Source:
 class Atlas:
     """The cells of all inputs, in order. Annotations are read when they are first asked for."""
 
-    def __init__(self, sources: list[Source], obs: Any = None, where: str | None = None) -> None:
+    def __init__(self, sources: list[Source], names: Column, obs: Any, where: str | None) -> None:
         self.sources = sources
         self.n_cells = sum(source.matrix.shape[0] for source in sources)
         self.selected: NDArray[np.bool_] | None = None
-        self._names: pa.ChunkedArray | None = None
+        self._names = names
         self._read: dict[str, pa.ChunkedArray] = {}
         self._joined: Mapping[str, pa.ChunkedArray] = {}
         self._stored = {key: key for source in sources for key in source.obs.columns}
@@ -89,12 +91,8 @@ class Atlas:
         self._warn_of_repeats()
 
     def cell_names(self) -> pa.ChunkedArray:
-        """Every cell's name. Names may repeat. This may be called from any thread."""
-        if self._names is None:
-            self._names = pa.chunked_array(
-                [part for source in self.sources for part in source.obs.index().chunks], TEXT
-            )
-        return self._names
+        """Every cell's name. Names may repeat."""
+        return self._names()
 
     def columns(self) -> list[str]:
         """The names of the annotations."""
@@ -260,6 +258,7 @@ def open_atlas(
     obs: str | os.PathLike[str] | None = None,
     where: str | None = None,
     prefer_counts: bool = True,
+    names_on: Executor | None = None,
 ) -> Atlas:
     """Open inputs as one atlas, reading only gene names, row offsets and a few cells.
 
@@ -279,11 +278,18 @@ def open_atlas(
         An expression over the annotations that selects cells.
     prefer_counts
         If false, logged values are not turned back into counts, and are reported as logs to base 2.
+    names_on
+        Reads the cells' names meanwhile. By default they are read when they are asked for.
     """
     sources: list[Source] = []
     start = 0
     opened = _open_inputs(inputs, genome)
     check_limit("cells", sum(contents.obs.length for *_, contents in opened), "The input")
+
+    def read_names() -> pa.ChunkedArray:
+        return pa.chunked_array([part for *_, own in opened for part in own.obs.index().chunks], TEXT)
+
+    names = names_on.submit(read_names).result if names_on else cache(read_names)
     for label, location, contents in opened:
         if not contents.obs.length or not (contents.var.length or contents.raw_var):
             raise GpucycleError(
@@ -309,4 +315,4 @@ def open_atlas(
             )
         )
         start += matrix.shape[0]
-    return Atlas(sources, obs, where)
+    return Atlas(sources, names, obs, where)
