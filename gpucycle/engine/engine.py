@@ -69,8 +69,9 @@ class Engine:
 
             self.scheduler, self._shelf = Cluster(scheduler), None  # Dask's workers spill for themselves
         n_stored = sum(source.matrix.n_stored for source in atlas.sources)
-        share = n_stored // (_BLOCKS_PER_THREAD * self.scheduler.n_threads)
-        self.block_size = block_size or min(max(share, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        n_threads = self.scheduler.n_threads  # Each gets as many blocks as the others.
+        waves = max(_BLOCKS_PER_THREAD, -(-n_stored // (_LARGEST_BLOCK * n_threads)))
+        self.block_size = block_size or max(n_stored // (waves * n_threads), _SMALLEST_BLOCK)
         try:
             self.device = self._choose_device(device, n_stored)
         except BaseException:
