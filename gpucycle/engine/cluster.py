@@ -115,6 +115,11 @@ class Cluster:
         for own, results in zip(targets, self.run(calls), strict=True):
             copy_into(own, results)
 
+    def stream(self, calls: Sequence[Call]) -> Iterator[Any]:
+        wave = 2 * self.n_threads
+        for first in range(0, len(calls), wave):
+            yield from self.run(calls[first : first + wave])
+
     def everywhere(self, function: Callable[[], Any]) -> list[Any]:
         with self._explained():
             answers = list(self._client.run(function, on_error="return").values())

@@ -119,12 +119,10 @@ class Engine:
     def stream(self, tap: Tap, fold: Callable[[Any], object]) -> None:
         """Read the atlas again and keep nothing: ``fold`` gets each block's result, in order."""
         calls, _ = self._plan([tap], self._blocks)
-        wave = 2 * self.scheduler.n_threads
         with progress.bar("Reading", len(calls)) as advance:
-            for first in range(0, len(calls), wave):
-                for scanned in self.scheduler.run(calls[first : first + wave]):
-                    fold(scanned.reduced[0])
-                    advance()
+            for scanned in self.scheduler.stream(calls):
+                fold(scanned.reduced[0])
+                advance()
 
     def peek(self, columns: Columns, n_cells: int) -> Rows:
         """About ``n_cells`` of the selected cells, in runs spread evenly over them; all if they are fewer."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from gpucycle import progress
+from gpucycle.storage.ahead import map_on
 
 Call = tuple[Any, ...]
 """A function and its arguments."""
@@ -34,6 +35,9 @@ class Scheduler(Protocol):
 
     def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
         """Copy the arrays that each call returns into its targets."""
+
+    def stream(self, calls: Sequence[Call]) -> Iterator[Any]:
+        """Bring the results here one by one, with few made ahead."""
 
     def everywhere(self, function: Callable[[], Any]) -> list[Any]:
         """Call a function once in each process that runs tasks."""
@@ -64,6 +68,9 @@ class Threads:
 
     def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
         self.run([(_call_into, own, call) for own, call in zip(targets, calls, strict=True)])
+
+    def stream(self, calls: Sequence[Call]) -> Iterator[Any]:
+        return map_on(self._pool, _call, calls, 2 * self.n_threads)
 
     def everywhere(self, function: Callable[[], Any]) -> list[Any]:
         return [function()]
