@@ -125,7 +125,16 @@ def _parse(text: NDArray[np.uint8], banner: bytes, n_rows: int, n_columns: int) 
 
     lines = text.tobytes().strip()
     header = b"%s\n%d %d %d\n" % (banner, n_rows, n_columns, lines.count(b"\n") + bool(lines))
-    part = mmread(io.BytesIO(b"".join([header, lines, b"\n"])), spmatrix=False)
+    whole = b"".join([header, lines, b"\n"])
+    try:
+        part = mmread(io.BytesIO(whole), spmatrix=False)
+    except (ValueError, OverflowError) as error:
+        if not (found := re.match(r"Line (\d+): (.*)", str(error))):
+            raise
+        line = whole.split(b"\n")[int(found[1]) - 1]  # SciPy's number is of no use outside these lines.
+        raise ValueError(
+            f"the line {line[:60].decode('latin-1')!r} is wrong or cut short ({found[2].rstrip('.')})"
+        ) from error
     return part.row, part.col, part.data
 
 

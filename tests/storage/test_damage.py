@@ -242,7 +242,8 @@ def test_a_bad_line_of_matrix_market(tiny, line, tmp_path, monkeypatch):
     path = layouts.mtx(tiny, tmp_path, compressed=False) / "matrix.mtx"
     lines = path.read_text().splitlines()
     path.write_text("\n".join([*lines[:-1], line]))
-    with pytest.raises(GpucycleError, match=r"matrix.mtx is damaged"):
+    cause = "a line is longer" if len(line) > 100 else f"the line '{line}' is wrong or cut short"
+    with pytest.raises(GpucycleError, match=f"matrix.mtx is damaged: {cause}"):
         open_atlas(path)
 
 
