@@ -57,7 +57,7 @@ class Threads:
         return list((self._pool.map if len(calls) > 1 else map)(_call, calls))
 
     def keep(self, calls: Sequence[Call], title: str | None = None) -> list[Any]:
-        if len(calls) <= self.n_threads:  # Nothing to schedule, so a small input need not import Dask.
+        if len(calls) == 1:  # A small input need not wait for Dask's import.
             return self.run(calls)
         from dask.threaded import get
 
