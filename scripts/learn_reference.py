@@ -25,6 +25,7 @@ from gpucycle.model import mixture, sample
 from gpucycle.model.axes import fit_axes
 from gpucycle.model.default import LEAST_DEPTH
 from gpucycle.model.evidence import to_molecules
+from gpucycle.model.moments import SCALE
 from gpucycle.model.profile import BUILTIN, Profile
 from gpucycle.storage import open_atlas
 
@@ -164,7 +165,7 @@ def _sample(profile: Profile, s: DataSet, chance: NDArray[np.float32] | None) ->
     cells = slice(None) if chance is None else chance > 0.9
     depths = sample.depth_grid(s.depth[cells])
     step, to_step = sample.to_steps(s.depth[cells], depths)
-    values = np.log2(s.molecules[cells] * (sample.SCALE * to_step)[:, None] + 1)
+    values = np.log2(s.molecules[cells] * (SCALE * to_step)[:, None] + 1)
     measured = np.broadcast_to(1.0 * (np.count_nonzero(values, axis=0) >= 3), values.shape)
     return sample.describe(values, np.ones(len(values)), measured, step, depths, profile.cycling)
 
