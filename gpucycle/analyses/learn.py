@@ -32,8 +32,8 @@ FEWEST_GO_GENES, FEWEST_OWN_GENES, FEWEST_CELLS = 100, 10, 50
 LEAST_AGREEMENT, GOOD_AGREEMENT = 0.6, 0.75
 MOST_COMPONENTS, CELLS_PER_COMPONENT = 10, 20
 """With fewer cells for each component, some mixture of them would agree with the markers by chance."""
-MOST_KEPT_GENES = 3_000
-"""With more candidates, their counts in all cells are too much of the matrix to keep, so it is read again."""
+MOST_KEPT_GENES, MOST_KEPT_FROM = 3_000, 10**9
+"""With more candidates or stored entries, the candidates' counts are too many to keep, and are read again."""
 
 
 class Sample(NamedTuple):
@@ -83,7 +83,9 @@ def learn(
     with options.engine(atlas) as engine:
         placed, kept = None, None
         if placing:
-            read = placing.run(engine, [Tap(columns)] if len(names) <= MOST_KEPT_GENES else [])
+            n_stored = sum(source.matrix.n_stored for source in atlas.sources)
+            keep = len(names) <= MOST_KEPT_GENES and n_stored <= MOST_KEPT_FROM
+            read = placing.run(engine, [Tap(columns)] if keep else [])
             placed, kept = read.cells, next(iter(read.panel.tapped), None)
         eligible = np.ones(atlas.n_cells, bool) if atlas.selected is None else atlas.selected
         if placed and not published:

@@ -26,7 +26,7 @@ def learn_reference(
     scaled. They are then turned, so that S and G2/M fall where they do with every other reference. If
     those two follow the markers poorly, as when cell types vary more than the cycle, the best plane within
     the first ten is taken. If that fails too, nothing is learned. The matrix is read once, or twice for
-    over 3,000 ``genes``. An AnnData is not changed.
+    over 3,000 ``genes`` or 10⁹ stored entries. An AnnData is not changed.
 
     Parameters
     ----------
