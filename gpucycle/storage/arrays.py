@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
@@ -112,10 +112,14 @@ class StoredArray(Array):
 
     def encoded(self, positions: Iterable[Position]) -> Iterator[Any]:
         """Yield each chunk's stored bytes, or None. Neighbours in a file are read in one request."""
-        # Located in one go: between chunks, the decoder would have pushed this code out of the CPU's cache.
-        runs, threads = list(self._runs(positions)), self.files.in_flight
+        runs, threads = self._runs_ahead(iter(positions)), self.files.in_flight
         for chunks in map_ahead(self._read_run, runs, threads) if threads > 1 else map(self._read_run, runs):
             yield from chunks
+
+    def _runs_ahead(self, positions: Iterator[Position]) -> Iterator[list[Any]]:
+        """Many at a time: between chunks, the decoder pushes this code out of the CPU's cache."""
+        while some := list(islice(positions, 512)):
+            yield from list(self._runs(some))
 
     def _runs(self, positions: Iterable[Position]) -> Iterator[list[Any]]:
         run: list[Any] = []
