@@ -43,10 +43,10 @@ def match(
     """
     names = [_plain(column) for column in genes.names.values()]
     usable = np.ones(len(names[0]), bool) if genes.counted is None else genes.counted
-    backwards = np.flatnonzero(usable)[::-1].tolist()
+    kept, backwards = usable[::-1].tolist(), np.flatnonzero(usable)[::-1].tolist()
     column_of: dict[str, int] = {}
     for column in reversed(names):
-        column_of.update(zip(compress(reversed(column), usable[::-1].tolist()), backwards, strict=True))
+        column_of.update(zip(compress(reversed(column), kept), backwards, strict=True))
     column_of.pop("", None)
     species = _species(genes, column_of)
 

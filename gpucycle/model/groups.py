@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from gpucycle.backends import Backend
 from gpucycle.model import mixture
-from gpucycle.model.method import CUTS, PHASES, WINDOW, chunks
+from gpucycle.model.method import CUTS, PHASES, WINDOW
 from gpucycle.storage.types import Labels
 
 _Z = 1.959964
+_CELLS_AT_ONCE = 2**15
+"""Few enough for NumPy's temporaries to stay in cache."""
 _N_ANGLES, _N_SPREADS, _WIDEST = 256, 64, np.pi / np.sqrt(3)
 
 
@@ -33,7 +35,8 @@ class GroupFigures:
         self._evidence = None
         if "cc_marker_counts" in cells:
             bins, marks = self._evidence = np.empty(len(theta), np.int16), np.empty((len(theta), 2), np.uint8)
-            for own in chunks(0, len(theta)):
+            for first in range(0, len(theta), _CELLS_AT_ONCE):
+                own = slice(first, first + _CELLS_AT_ONCE)
                 bins[own] = mixture.encode(cells["cc_marker_counts"][own], cells["cc_marker_expected"][own])
                 marks[own, 0] = _past_g1(theta[own], cells["cc_theta_sd"][own])
                 marks[own, 1] = np.fmax(cells["cc_cycling"][own] * 255 + 0.5, 0)

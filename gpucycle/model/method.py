@@ -62,11 +62,6 @@ class Method(Protocol):
         """``library`` is each cell's total: the panel's, or the user's ``--library-size``."""
 
 
-def chunks(start: int, stop: int) -> list[slice]:
-    """Ranges of cells that are few enough for NumPy's temporaries to stay in cache."""
-    return [slice(first, min(first + 2**15, stop)) for first in range(start, stop, 2**15)]
-
-
 def batch_sums(codes: NDArray[np.int32], n_batches: int, *values: NDArray[Any] | None) -> NDArray[np.float64]:
     """Batches by ``values``: their sums, or for None the number of cells."""
     shifted = np.add(codes, 1, dtype=np.intp)

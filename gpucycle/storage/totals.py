@@ -105,7 +105,7 @@ def check_totals(atlas: Atlas, totals: NDArray[np.float64]) -> None:
             continue
         parts = np.array_split(own, len(own) // 2**16 + 1)  # keeps the temporaries in cache
         unfit = np.concatenate([part > _LARGEST_TOTAL if logged else part != np.rint(part) for part in parts])
-        odd = np.flatnonzero(unfit if atlas.selected is None else unfit & chosen)
+        odd = np.flatnonzero(unfit & chosen)
         found = judge(source.matrix, _described(source), odd).values if len(odd) else None
         if found and bool(found.log_scale) != logged:
             raise GpucycleError(
