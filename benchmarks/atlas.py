@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpucycle.io.write.scratch import replacing
 from gpucycle.machine import usable_cores
-from gpucycle.output.folder import replacing
 
 
 class Shape(NamedTuple):

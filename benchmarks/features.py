@@ -101,7 +101,7 @@ def prepare(n_cells: int, folder: Path) -> Path:
     import numpy as np
     import pandas as pd
 
-    from gpucycle.storage.write.inplace import write_inplace
+    from gpucycle.io.write.inplace import write_inplace
 
     store = folder / f"features-{n_cells}.zarr"
     if not store.exists():

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import measure
-from gpucycle.output.folder import replacing
+from gpucycle.io.write.scratch import replacing
 
 
 def _zarr(adata: Any, path: Path, version: int = 3) -> None:

@@ -7,11 +7,11 @@ from gpucycle.errors import GpucycleError, GpucycleWarning
 
 if TYPE_CHECKING:
     from gpucycle import pl, simulate, stats, tl
-    from gpucycle.analyses.regroup import regroup
     from gpucycle.api import annotate
+    from gpucycle.pipeline.regroup import regroup
     from gpucycle.references import Reference, load_reference
-    from gpucycle.result import Result, read_result
-    from gpucycle.storage.write.convert import convert
+    from gpucycle.results.result import Result, read_result
+    from gpucycle.tools.convert import convert
 
 __version__ = "0.2.0"
 __all__ = [
@@ -33,13 +33,13 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "Reference": ".references",
-        "Result": ".result",
+        "Result": ".results.result",
         "annotate": ".api",
-        "convert": ".storage.write.convert",
+        "convert": ".tools.convert",
         "load_reference": ".references",
         "pl": None,
-        "read_result": ".result",
-        "regroup": ".analyses.regroup",
+        "read_result": ".results.result",
+        "regroup": ".pipeline.regroup",
         "simulate": None,
         "stats": None,
         "tl": None,

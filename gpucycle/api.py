@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpucycle import __version__, _jit
-from gpucycle.analyses.diagnostics import diagnose
-from gpucycle.analyses.extras import scores_extra, stages_extra
-from gpucycle.analyses.grouping import GroupBy, Groupings, free_name, parse_groupby
-from gpucycle.analyses.placing import Placing
+from gpucycle import __version__
+from gpucycle.atlas import Atlas, open_atlas
 from gpucycle.backends import find_gpu
 from gpucycle.engine import Engine
 from gpucycle.errors import recording_warnings
-from gpucycle.fields import prepare_inplace
 from gpucycle.model import choose_method
-from gpucycle.output.columns import to_table
-from gpucycle.output.folder import check_out
+from gpucycle.pipeline.diagnostics import diagnose
+from gpucycle.pipeline.grouping import GroupBy, Groupings, free_name, parse_groupby
+from gpucycle.pipeline.placing import Placing
 from gpucycle.progress import Stopwatch
 from gpucycle.references import Reference
-from gpucycle.result import Result, saving
-from gpucycle.storage import Atlas, open_atlas
+from gpucycle.results.columns import to_table
+from gpucycle.results.fields import prepare_inplace
+from gpucycle.results.folder import check_out
+from gpucycle.results.result import Result, saving
+from gpucycle.tools.extras import scores_extra, stages_extra
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -193,6 +193,6 @@ def _plain(value: Any) -> Any:
 
 
 def _versions() -> dict[str, str]:
-    loaded = {name: sys.modules.get(name) for name in ("numpy", "dask", "pyarrow", "h5py", "cupy")}
+    loaded = {name: sys.modules.get(name) for name in ("numpy", "numba", "dask", "pyarrow", "h5py", "cupy")}
     libraries = {name: module.__version__ for name, module in loaded.items() if module}
-    return {"gpucycle": __version__, "python": platform.python_version(), **libraries, **_jit.versions}
+    return {"gpucycle": __version__, "python": platform.python_version(), **libraries}

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpucycle
+from gpucycle.atlas import open_atlas
 from gpucycle.engine import Engine
 from gpucycle.genes import gene_list, match
 from gpucycle.model import mixture, sample
@@ -27,7 +28,6 @@ from gpucycle.model.default import LEAST_DEPTH
 from gpucycle.model.evidence import to_molecules
 from gpucycle.model.moments import SCALE
 from gpucycle.model.profile import BUILTIN, Profile
-from gpucycle.storage import open_atlas
 
 # What each set teaches. "cycling" and "resting" are the genes' levels in its cells of that kind, and need
 # whole totals; "waves" needs many cycling cells. "mixed" sets have both kinds. No phase label is used.

@@ -11,8 +11,7 @@ import numpy as np
 from anndata import AnnData
 from scipy.sparse import csr_matrix
 
-from gpucycle.genes import gene_list, match
-from gpucycle.storage.types import Genes
+from gpucycle.genes import Genes, gene_list, match
 
 
 def read(folder: Path, name: str) -> AnnData:

@@ -13,10 +13,9 @@ from anndata import AnnData
 
 import gpucycle
 from benchmarks.accuracy import data, scores
-from gpucycle.genes import gene_list, match
+from gpucycle.genes import Genes, gene_list, match
 from gpucycle.model.profile import Profile
 from gpucycle.stats import agreement
-from gpucycle.storage.types import Genes
 from scripts import learn_reference
 
 LINES = ["tian2019_celseq2_3cl", "tian2019_celseq2_5cl", "zheng2017_jurkat_293t"]

@@ -61,10 +61,10 @@ def resident(part: Part) -> None:
 
 def _scan(part: Part, adata: Any, copy: Callable[[], None]) -> None:
     """The matrix's bytes over the time in the scan's kernels, and over that with its host code too."""
+    from gpucycle.atlas import open_atlas
     from gpucycle.engine import Engine
     from gpucycle.genes import match
     from gpucycle.model import choose_method
-    from gpucycle.storage import open_atlas
 
     copy_rate = 2 * adata.X.data.nbytes / _median(lambda: _device_seconds(copy, copy)(), _SCAN_REPEATS)
     atlas, module = open_atlas(adata), import_module("gpucycle.backends.gpu.scan")

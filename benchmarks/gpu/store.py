@@ -16,9 +16,9 @@ import gpucycle
 from benchmarks import measure
 from benchmarks.gpu import rsc
 from benchmarks.gpu.record import Part
+from gpucycle.atlas import open_atlas
 from gpucycle.backends.agreement import compare_cells
 from gpucycle.machine import usable_cores
-from gpucycle.storage import open_atlas
 
 Seconds = dict[str, float]
 """By entrant."""

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError
-from gpucycle.storage.damage import bad_index, bad_value
+from gpucycle.io.damage import bad_index, bad_value
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from gpucycle.storage.types import Values
+    from gpucycle.io.types import Values
 
 
 @dataclass(frozen=True)

@@ -95,23 +95,3 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3f}"
     return f"{value:,}" if type(value) is int else str(value).translate(_CONTROL)
-
-
-def show_groups(groups: Mapping[str, Any]) -> None:
-    """Print the main columns of ``groups.csv``."""
-    names = list(groups)
-    keys = names[1 : names.index("n_cells")]
-    labels = [
-        " / ".join(groups[key][row] for key in keys if groups[key][row]) or ("(no label)" if row else "all")
-        for row in range(len(groups["groupby"]))
-    ]
-    bounds = zip(groups["ci_low"], groups["ci_high"], strict=True)
-    show_table(
-        {
-            " / ".join(keys) or "group": labels,
-            "cells": groups["n_cells"],
-            "cycling": groups["cycling_fraction"],
-            "proliferative index": groups["proliferative_index"],
-            "95% interval": [f"{low:.3f}–{high:.3f}" if low == low else "" for low, high in bounds],
-        }
-    )

@@ -19,9 +19,9 @@ from gpucycle.backends.rows import Rows
 from gpucycle.engine.scan import scan_block
 from gpucycle.engine.threads import Arrays, Call, copy_into
 from gpucycle.errors import GpucycleError
+from gpucycle.io.csr import MemoryBlock, on_device
+from gpucycle.io.transposed import Transposed
 from gpucycle.machine import usable_cores
-from gpucycle.storage.csr import MemoryBlock, on_device
-from gpucycle.storage.transposed import Transposed
 
 logger = logging.getLogger("gpucycle")
 

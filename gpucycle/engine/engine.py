@@ -18,11 +18,11 @@ from gpucycle.engine.scan import Columns, Tap, plan_scan, reduced_of, scan_block
 from gpucycle.engine.spill import Shelf
 from gpucycle.engine.threads import Arrays, Call, Scheduler, Threads
 from gpucycle.errors import GpucycleError
+from gpucycle.io.types import Block
 from gpucycle.machine import usable_cores
-from gpucycle.storage.types import Block
 
 if TYPE_CHECKING:
-    from gpucycle.storage import Atlas, Source
+    from gpucycle.atlas import Atlas, Source
 
 logger = logging.getLogger("gpucycle")
 

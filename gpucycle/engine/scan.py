@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from gpucycle.backends import load_backend
 from gpucycle.backends.rows import Rows, ScanPlan, Selection
 from gpucycle.engine.spill import Shelf, Spilled
-from gpucycle.storage.types import Block
+from gpucycle.io.types import Block
 
 if TYPE_CHECKING:
-    from gpucycle.storage import Source
+    from gpucycle.atlas import Source
 
 Columns = Sequence[NDArray[np.integer]]
 """For each source of the atlas, the column of each chosen gene, or -1."""

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from gpucycle import progress
-from gpucycle.storage.ahead import map_on
+from gpucycle.io.ahead import map_on
 
 Call = tuple[Any, ...]
 """A function and its arguments."""

@@ -2,5 +2,6 @@
 
 from gpucycle.genes.identifiers import canonical, gene_list
 from gpucycle.genes.matching import Match, match
+from gpucycle.genes.table import Genes
 
-__all__ = ["Match", "canonical", "gene_list", "match"]
+__all__ = ["Genes", "Match", "canonical", "gene_list", "match"]

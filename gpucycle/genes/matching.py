@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpucycle.errors import listing, warn
 from gpucycle.genes.identifiers import KINDS, gene_list, names_of, row_of
-from gpucycle.storage.types import Genes
+from gpucycle.genes.table import Genes
 
 # An Ensembl id with a version, or joined to a symbol, and RaceID's "Top2a__chr11".
 _DECORATED = re.compile(r"^(?:.*[_|:])?(ENS[A-Z]*G\d{11}).*$|__CHR.*$", re.MULTILINE)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpucycle.engine import Engine, Panel
 from gpucycle.errors import GpucycleError, warn
 from gpucycle.genes import canonical
+from gpucycle.io.types import Labels
 from gpucycle.model import evidence, mixture, sample
 from gpucycle.model.axes import fit_axes, tabulate
 from gpucycle.model.method import CUTS, PHASES, Batches, Placement, batch_sums, project, summarise
@@ -20,7 +21,6 @@ from gpucycle.model.moments import SCALE
 from gpucycle.model.profile import Profile
 from gpucycle.model.published import Published
 from gpucycle.references import Reference
-from gpucycle.storage.types import Labels
 
 LEAST_DEPTH, _LEAST_TARGETED = 100, 20
 """Cells with fewer molecules are not scored."""

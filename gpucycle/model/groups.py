@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.backends import Backend
+from gpucycle.io.types import Labels
 from gpucycle.model import mixture
 from gpucycle.model.method import CUTS, PHASES, WINDOW
-from gpucycle.storage.types import Labels
 
 _Z = 1.959964
 _CELLS_AT_ONCE = 2**15

@@ -13,7 +13,7 @@ from gpucycle.backends import Backend, load_backend
 
 if TYPE_CHECKING:
     from gpucycle.engine import Engine, Panel, Rows
-    from gpucycle.output.columns import Column
+    from gpucycle.results.columns import Column
 
 PHASES = ["G0", "G1", "S", "G2M"]
 CUTS = np.array([0.5, 1.0, 1.625]) * np.pi

@@ -15,9 +15,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
-
-from gpucycle._jit import loop
 
 # For each part: its grid, the middle and width of the prior on that, and the spread of its log activity.
 _RESTING, _RESTING_PRIOR, _RESTING_SPREAD = (
@@ -136,7 +135,7 @@ def _tables() -> tuple[Any, ...]:
     )
 
 
-@loop(error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _fit_groups(
     group: Any,
     bins: Any,
@@ -191,7 +190,7 @@ def _fit_groups(
             tally[b, 0] = tally[b, 1] = tally[b, 2] = 0
 
 
-@loop(error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _fit_group(
     used: Any, tally: Any, n: int, tables: Any, by_shape: Any, figures: Any, posterior: Any
 ) -> None:
@@ -264,7 +263,7 @@ def _fit_group(
     )
 
 
-@loop(forceinline=True, error_model="numpy")
+@njit(cache=True, nogil=True, forceinline=True, error_model="numpy")
 def _log(x: Any) -> Any:
     """The natural log of a positive float32, to 1e-6, in a form that is vectorised as ``math.log`` is not."""
     bits = np.float32(x).view(np.int32)
@@ -275,7 +274,7 @@ def _log(x: Any) -> Any:
     return np.float32(power) * np.float32(math.log(2)) + z * series
 
 
-@loop(fastmath={"reassoc"})
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
 def _sum(values: Any) -> float:
     total = 0.0
     for i in range(len(values)):

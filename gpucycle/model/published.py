@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.engine import Engine, Panel
+from gpucycle.io.types import Labels
 from gpucycle.model.method import PHASES, WINDOW, Batches, Placement, batch_sums, project, summarise
 from gpucycle.references import Reference
-from gpucycle.storage.types import Labels
 
 _RULE_OF_THUMB = np.array([0.5, 1.0, 1.75]) * np.pi
 _AS_PROJECTED = np.array([[1.0, 0, 0, 0, 1, 0, 1, 0]])

@@ -13,12 +13,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError, unknown
+from gpucycle.io.arrow import to_labels, to_numpy
+from gpucycle.io.frames import memory_frame
+from gpucycle.io.types import Labels
 from gpucycle.model.method import PHASES
 from gpucycle.pl._palette import PHASE_COLORS
-from gpucycle.result import Result, read_result
-from gpucycle.storage.arrow import to_labels, to_numpy
-from gpucycle.storage.frames import memory_frame
-from gpucycle.storage.types import Labels
+from gpucycle.results.result import Result, read_result
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -11,15 +11,15 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from numpy.typing import NDArray
 
 from gpucycle import stats
+from gpucycle.atlas import Atlas, open_atlas
 from gpucycle.engine import Engine
 from gpucycle.errors import GpucycleError, unknown
 from gpucycle.genes import match
 from gpucycle.pl._axes import finish, get_axes, get_grid, literal, note, theta_axis
 from gpucycle.pl._cells import Annotated, Cells
 from gpucycle.pl._palette import INK, TURN, WHEEL, theta_rgb
-from gpucycle.result import Result
+from gpucycle.results.result import Result
 from gpucycle.stats._diagnosis import LEAST_FALL
-from gpucycle.storage import Atlas, open_atlas
 
 _MOST_DOTS, _FEWEST_CELLS = 20_000, 10
 

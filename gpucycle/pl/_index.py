@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from gpucycle.analyses.grouping import Groupings, parse_groupby
 from gpucycle.errors import GpucycleError
+from gpucycle.pipeline.grouping import Groupings, parse_groupby
 from gpucycle.pl._axes import finish, get_grid, label, literal, room_for
 from gpucycle.pl._cells import Annotated, Cells
 from gpucycle.pl._palette import BAR, INK

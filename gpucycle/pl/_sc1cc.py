@@ -49,7 +49,7 @@ def sc1cc_heatmap(
     """
     from scipy.ndimage import uniform_filter1d
 
-    from gpucycle.analyses.sc1cc.method import spaced
+    from gpucycle.tools.sc1cc.method import spaced
 
     record = _record(adata, key)
     rank = np.asarray(pd.Series(adata.obs[f"{key}_order"]).astype(float))
@@ -98,7 +98,7 @@ def sc1cc_scores(
     ax, show
         As in scanpy. The axes are returned if the figure is not shown.
     """
-    from gpucycle.analyses.sc1cc.tables import SCORE_COLUMNS
+    from gpucycle.tools.sc1cc.tables import SCORE_COLUMNS
 
     record = _record(adata, key)
     clusters = record["clusters"]
@@ -179,9 +179,9 @@ def _read(
     adata: AnnData, params: dict[str, Any], genes: Any, cells: NDArray[np.intp], groupby: str | None
 ) -> tuple[list[str], NDArray[np.float32], Any]:
     """The names and values of the genes that are there, from the matrix that SC1CC read; and the groups."""
-    from gpucycle.analyses.all_genes import chosen_genes
-    from gpucycle.analyses.positions import Options
-    from gpucycle.analyses.sc1cc.components import dense_expression, scale_factors
+    from gpucycle.tools.all_genes import chosen_genes
+    from gpucycle.tools.positions import Options
+    from gpucycle.tools.sc1cc.components import dense_expression, scale_factors
 
     options = Options({name: params.get(name) for name in ("layer", "gene_column", "genome", "obs")})
     atlas = options.open(adata)

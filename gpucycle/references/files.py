@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError, listing
-from gpucycle.output.folder import replacing
+from gpucycle.io.write.scratch import replacing
 from gpucycle.references import tricycle
 
 FORMAT, VERSION = "gpucycle-reference", 1
@@ -115,7 +115,7 @@ def _read_r(path: Path) -> Mapping[str, Any]:
 
 
 def _read_table(path: Path) -> Mapping[str, Any]:
-    from gpucycle.storage.tables import numbers, read_table
+    from gpucycle.io.tables import numbers, read_table
 
     table = read_table(path)
     axes = {axis for pair in _AXES for axis in pair}

@@ -16,8 +16,8 @@ from gpucycle.pl._palette import TICKS, TURN
 from gpucycle.pl._raster import Frame, Pixels, paint_theta
 
 if TYPE_CHECKING:
-    from gpucycle.result import Result
-    from gpucycle.storage.types import Labels
+    from gpucycle.io.types import Labels
+    from gpucycle.results.result import Result
 
 _MOST_DRAWN, _MOST_CHARTED, _PIXELS, _FEWEST_CELLS = 250_000, 50_000, 400, 30
 _ROUND = np.outer(10.0 ** np.arange(-2, 10), [1, 2, 5]).ravel()

@@ -15,7 +15,7 @@ from gpucycle.report._checks import check_run
 from gpucycle.report._figures import draw_cells, draw_markers
 
 if TYPE_CHECKING:
-    from gpucycle.result import Result
+    from gpucycle.results.result import Result
 
 # More would slow the browser and pass 5 MB. groups.csv and run.json hold everything.
 MOST_ROWS, _MOST_LISTED = 5_000, 200

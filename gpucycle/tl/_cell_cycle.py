@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gpucycle.analyses.positions import layer_named
 from gpucycle.api import annotate
 from gpucycle.errors import GpucycleError
-from gpucycle.fields import fields_of, fill
+from gpucycle.results.fields import fields_of, fill
+from gpucycle.tools.positions import layer_named
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from gpucycle.analyses.compare import compare_inputs
-from gpucycle.analyses.positions import Earlier
+from gpucycle.tools.compare import compare_inputs
+from gpucycle.tools.positions import Earlier
 
 
 def compare_groups(

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpucycle import __version__
-from gpucycle.analyses.dynamics import FIGURES, Dynamics, fit_dynamics
-from gpucycle.analyses.positions import Earlier, Options, find_positions
 from gpucycle.errors import recording_warnings
+from gpucycle.tools.dynamics import FIGURES, Dynamics, fit_dynamics
+from gpucycle.tools.positions import Earlier, Options, find_positions
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpucycle.analyses.learn import learn
-from gpucycle.analyses.positions import Options
 from gpucycle.errors import recording_warnings
 from gpucycle.references import Reference
+from gpucycle.tools.learn import learn
+from gpucycle.tools.positions import Options
 
 
 def learn_reference(

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpucycle.analyses.sc1cc import run_sc1cc
-from gpucycle.fields import fill
+from gpucycle.results.fields import fill
+from gpucycle.tools.sc1cc import run_sc1cc
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from gpucycle.analyses.sc1cc.genes import GeneList
+    from gpucycle.tools.sc1cc.genes import GeneList
 
 
 def sc1cc(

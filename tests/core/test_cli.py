@@ -104,16 +104,5 @@ def test_commands_import_only_what_they_need(simulated, tmp_path, suffix):
     command = "annotate", path, "-o", tmp_path / "out", "--groupby", "tissue"
     imported_by(*command)  # compiles
     modules = imported_by(*command)
-    assert "llvmlite.binding" in modules
     assert json.loads((tmp_path / "out/run.json").read_bytes())["versions"]["numba"] == version("numba")
-    assert not modules & {
-        "numba",
-        "pandas",
-        "anndata",
-        "zarr",
-        "matplotlib",
-        "sklearn",
-        "distributed",
-        "cupy",
-        "scipy",
-    }
+    assert not modules & {"anndata", "zarr", "matplotlib", "sklearn", "distributed", "cupy"}

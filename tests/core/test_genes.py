@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from gpucycle import GpucycleWarning
-from gpucycle.genes import canonical, match
-from gpucycle.storage.types import Genes
+from gpucycle.genes import Genes, canonical, match
 
 WANTED = ["TOP2A", "CENPU", "PIMREG", "JPT1", "H1-5"]
 

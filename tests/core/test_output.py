@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import gpucycle
-from gpucycle.output.csv import read_csv, write_csv
+from gpucycle.results.csv import read_csv, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_a_full_disk_changes_nothing(result, tmp_path, monkeypatch, earlier):
     if earlier:
         result.write(tmp_path / "out", report=False)
     before = contents(tmp_path)
-    monkeypatch.setattr("gpucycle.result.write_csv", lambda *_: Path("/dev/full").write_bytes(b"x"))
+    monkeypatch.setattr("gpucycle.results.result.write_csv", lambda *_: Path("/dev/full").write_bytes(b"x"))
     with pytest.raises(gpucycle.GpucycleError, match="Cannot write"):
         result.write(tmp_path / "out", report=False)
     assert contents(tmp_path) == before

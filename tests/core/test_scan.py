@@ -9,7 +9,7 @@ from scipy.sparse import csr_matrix
 from gpucycle import GpucycleError
 from gpucycle.backends import cpu
 from gpucycle.backends.rows import ScanPlan, Selection
-from gpucycle.storage.types import Piece, Values
+from gpucycle.io.types import Piece, Values
 
 N_GENES = 40
 COLUMNS = np.array([7, -1, 0, 39, 12, 13, 3])

@@ -12,7 +12,7 @@ import numpy as np
 from gpucycle import GpucycleError
 from gpucycle.backends import gpu
 from gpucycle.backends.gpu import feed, kernels
-from gpucycle.storage.types import Values
+from gpucycle.io.types import Values
 from tests.gpu.matrices import EDGES, N_GENES, DeviceBlock, HostBlock, matrix, plan
 
 

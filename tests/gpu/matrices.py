@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpucycle.backends import cpu
 from gpucycle.backends.rows import ScanPlan, Selection
-from gpucycle.storage.types import Piece, Values
+from gpucycle.io.types import Piece, Values
 
 N_GENES = 3_000
 EDGES = [0, 0, 1, 3, 4, 5, 31, 32, 33, 127, 0, 128, 129, 256, 2_900, 0, 1, 511, 0]

@@ -9,7 +9,7 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 import gpucycle
-from gpucycle.storage import open_atlas
+from gpucycle.atlas import open_atlas
 from tests.gpu.matrices import assert_same_rows, plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -55,7 +55,7 @@ def test_a_converted_store_is_decoded_on_the_device(gpu, monkeypatch, decoded, a
 
 
 def test_so_is_a_huge_one_whose_narrow_indices_are_not_shuffled(gpu, monkeypatch, decoded, atlas, tmp_path):
-    monkeypatch.setattr("gpucycle.storage.write.counts._HUGE", 0)
+    monkeypatch.setattr("gpucycle.tools.convert.counts._HUGE", 0)
     path = gpucycle.convert(atlas, tmp_path / "converted.zarr")
     assert zarr.open_array(path / "X/indices").dtype == np.uint16
     scan_both_ways(gpu, monkeypatch, path)

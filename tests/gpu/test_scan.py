@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from gpucycle import GpucycleError
 from gpucycle.backends import cpu
-from gpucycle.storage.types import Piece, Values
+from gpucycle.io.types import Piece, Values
 from tests.gpu.matrices import N_GENES, DeviceBlock, HostBlock, assert_same_rows, check_scan, matrix, plan
 
 

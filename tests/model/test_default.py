@@ -10,12 +10,12 @@ from scipy.stats import binomtest, t
 import gpucycle
 from benchmarks.accuracy import data, scores
 from gpucycle.backends import cpu
+from gpucycle.io.types import Labels
 from gpucycle.model.groups import GroupFigures
 from gpucycle.model.method import PHASES
 from gpucycle.model.profile import load_profile
 from gpucycle.references import Reference
 from gpucycle.stats import agreement
-from gpucycle.storage.types import Labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpucycle.GpucycleWarning")
 NUMBERS = ["cc_x", "cc_y", "cc_cycling", "cc_theta_sd"]

@@ -8,9 +8,9 @@ from scipy.stats import false_discovery_control, ttest_ind, ttest_rel
 
 import gpucycle
 from gpucycle import GpucycleError, tl
-from gpucycle.analyses.compare import benjamini_hochberg, t_test
 from gpucycle.cli import app
 from gpucycle.errors import GpucycleWarning
+from gpucycle.tools.compare import benjamini_hochberg, t_test
 
 KEYS = {"condition": "arm", "replicate": "mouse"}
 

@@ -59,7 +59,7 @@ def test_only_cycling_cells_teach(mixed):
 
 def test_a_list_too_long_to_keep_is_read_again_to_the_same_end(mixed, monkeypatch):
     once = tl.learn_reference(mixed, max_cells=200, block_size=200_000)
-    monkeypatch.setattr("gpucycle.analyses.learn.MOST_KEPT_GENES", 0)
+    monkeypatch.setattr("gpucycle.tools.learn.MOST_KEPT_GENES", 0)
     twice = tl.learn_reference(mixed, max_cells=200)
     assert list(once.genes) == list(twice.genes)
     np.testing.assert_array_equal(once.weights, twice.weights)

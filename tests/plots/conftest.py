@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import gpucycle
-from gpucycle.fields import fields_of, fill
+from gpucycle.results.fields import fields_of, fill
 
 mpl.use("agg")
 

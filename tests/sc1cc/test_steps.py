@@ -12,13 +12,13 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import zscore
 
 from gpucycle import GpucycleWarning
-from gpucycle.analyses.sc1cc import tsne
-from gpucycle.analyses.sc1cc.clusters import cluster_and_order
-from gpucycle.analyses.sc1cc.components import count_components, fit_components
-from gpucycle.analyses.sc1cc.landmarks import choose_landmarks
-from gpucycle.analyses.sc1cc.leaves import optimal_leaf_order
-from gpucycle.analyses.sc1cc.phases import mean_scores, runs_backwards
-from gpucycle.analyses.sc1cc.settings import Settings
+from gpucycle.tools.sc1cc import tsne
+from gpucycle.tools.sc1cc.clusters import cluster_and_order
+from gpucycle.tools.sc1cc.components import count_components, fit_components
+from gpucycle.tools.sc1cc.landmarks import choose_landmarks
+from gpucycle.tools.sc1cc.leaves import optimal_leaf_order
+from gpucycle.tools.sc1cc.phases import mean_scores, runs_backwards
+from gpucycle.tools.sc1cc.settings import Settings
 
 
 def all_orders(node):

@@ -12,8 +12,8 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 import gpucycle
 from gpucycle import GpucycleError
+from gpucycle.atlas import open_atlas
 from gpucycle.engine import Engine, cluster
-from gpucycle.storage import open_atlas
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:zarr v3 autosharding")
 BLOCK = 150_000

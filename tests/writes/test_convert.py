@@ -16,7 +16,7 @@ from click.testing import CliRunner
 import gpucycle
 from gpucycle import GpucycleError
 from gpucycle.cli import app
-from gpucycle.storage.write import copying, counts
+from gpucycle.tools.convert import copying, counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:zarr v3 autosharding")
 

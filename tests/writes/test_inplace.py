@@ -15,7 +15,7 @@ from anndata.io import read_elem, write_elem
 
 import gpucycle
 from gpucycle.errors import GpucycleError
-from gpucycle.storage.write.inplace import check_writable, write_inplace
+from gpucycle.io.write.inplace import check_writable, write_inplace
 from tests.writes import victims
 from tests.writes.victims import N_CELLS, results
 

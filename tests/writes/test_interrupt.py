@@ -13,8 +13,8 @@ SLOW = """
 import sys, time
 from gpucycle.cli import main
 from gpucycle.engine import engine
-from gpucycle.storage import csr
-from gpucycle.storage.write import counts
+from gpucycle.io import csr
+from gpucycle.tools.convert import counts
 
 def slowly(self, pieces=csr.StoredBlock.pieces):
     if "MainThread" not in __import__("threading").current_thread().name:

@@ -5,10 +5,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from gpucycle.atlas.annotations import read_annotations
 from gpucycle.errors import GpucycleError, GpucycleWarning
-from gpucycle.storage.annotations import read_annotations
-from gpucycle.storage.tables import find_column, numbers, read_table
-from gpucycle.storage.types import Labels
+from gpucycle.io.tables import find_column, numbers, read_table
+from gpucycle.io.types import Labels
 
 CELLS = pa.chunked_array([["a-1", "b-1"], ["c-1", "d-1"]])
 CLEAN = "cell,tissue,score\nc-1,lung,0.5\na-1,gut,1.25\nd-1,lung,-3\nb-1,,\n"

@@ -3,8 +3,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from gpucycle.atlas.where import select
 from gpucycle.errors import GpucycleError, GpucycleWarning
-from gpucycle.storage.where import select
 
 rng = np.random.default_rng(0)
 OBS = pd.DataFrame(

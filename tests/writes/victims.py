@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpucycle.errors import GpucycleError
-from gpucycle.storage.write.inplace import write_inplace
+from gpucycle.io.write.inplace import write_inplace
 
 N_CELLS = 3000
 

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
-from gpucycle._jit import loop
 from gpucycle.backends.rows import Rows
 
 
@@ -42,7 +42,7 @@ def project(
     return out
 
 
-@loop()
+@njit(cache=True, nogil=True)
 def _count_markers(
     indptr: Any, slots: Any, values: Any, scale: Any, depth: Any, table: Any, out: Any, seen: Any
 ) -> None:
@@ -59,7 +59,7 @@ def _count_markers(
         out[0, cell], out[1, cell] = count, fingerprint
 
 
-@loop()
+@njit(cache=True, nogil=True)
 def _project(
     indptr: Any, slots: Any, values: Any, scale: Any, weights: Any, frame: Any, frames: Any, out: Any
 ) -> None:

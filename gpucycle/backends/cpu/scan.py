@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
-from gpucycle._jit import loop
 from gpucycle.backends.rows import BAD_INDEX, BAD_VALUE, Rows, ScanPlan, Selection
-from gpucycle.storage.types import Block, Piece
+from gpucycle.io.types import Block, Piece
 
 _UNSIGNED = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
 _ONE = np.uint64(1)
@@ -82,7 +82,7 @@ class _GrowingPanel:
         return Rows(start, self.indptr, self.slots, self.values, totals, self.selection.n_slots)
 
 
-@loop(fastmath={"reassoc"})
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
 def _total(
     indptr: Any,
     indices: Any,
@@ -127,7 +127,7 @@ def _total(
     return 0, 0, False
 
 
-@loop()
+@njit(cache=True, nogil=True)
 def _gather(
     indptr: Any,
     indices: Any,
@@ -185,13 +185,13 @@ def _gather(
         ends[i + 1] = n
 
 
-@loop(forceinline=True)
+@njit(cache=True, nogil=True, forceinline=True)
 def _lowest_bit(mask: Any) -> Any:
     """Its number, or 0 if no bit is set."""
     return _BIT_NUMBERS[(mask & ~(mask - _ONE)) * _DE_BRUIJN >> np.uint64(58)]
 
 
-@loop(error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _linearise(
     indptr: Any, indices: Any, data: Any, counted: Any, log_scale: float, recover: bool, out: Any
 ) -> None:
@@ -216,7 +216,7 @@ def _linearise(
                 out[k] = np.rint(out[k] / smallest) if out[k] > 0 else out[k]
 
 
-@loop(forceinline=True)
+@njit(cache=True, nogil=True, forceinline=True)
 def _expm1(x: float) -> float:
     """``exp(x) - 1`` to float32's precision, in arithmetic that vectorises: a series, doubled 8 times."""
     y = x * (1 / 256)

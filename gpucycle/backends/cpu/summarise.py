@@ -6,9 +6,8 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
-
-from gpucycle._jit import loop
 
 
 def summarise(
@@ -39,7 +38,7 @@ def count_groups(group: NDArray[np.int32], state: NDArray[np.int16], n_groups: i
     return counts
 
 
-@loop()
+@njit(cache=True, nogil=True)
 def _summarise(
     x: Any,
     y: Any,
@@ -69,7 +68,7 @@ def _summarise(
         phase[cell] = (cycling[cell] >= 0.5) * (1 + past_g1)
 
 
-@loop()
+@njit(cache=True, nogil=True)
 def _count_groups(group: Any, state: Any, counts: Any) -> None:
     for cell in range(len(group)):
         if group[cell] >= 0:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpucycle.backends.gpu import memory
 from gpucycle.backends.gpu.kernels import INDEX_TYPES, VALUE_TYPES
 from gpucycle.backends.gpu.streams import Lane
-from gpucycle.storage.types import Piece
+from gpucycle.io.types import Piece
 
 # Stored entries in a batch. One from the host takes tens of milliseconds to decode, beside which its one
 # synchronisation is nothing. One that is already on the device is scanned in under a millisecond.

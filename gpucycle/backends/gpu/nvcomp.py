@@ -22,11 +22,11 @@ from gpucycle.backends.gpu.feed import THREADS, TILE, batch_size, split
 from gpucycle.backends.gpu.kernels import blocks_for, launch
 from gpucycle.backends.gpu.streams import Ferry, Lane
 from gpucycle.errors import GpucycleError
-from gpucycle.storage.arrays import StoredArray
-from gpucycle.storage.codecs import Codecs, strip_crc32c
-from gpucycle.storage.csr import StoredBlock
-from gpucycle.storage.damage import reading
-from gpucycle.storage.types import Block, Piece
+from gpucycle.io.arrays import StoredArray
+from gpucycle.io.codecs import Codecs, strip_crc32c
+from gpucycle.io.csr import StoredBlock
+from gpucycle.io.damage import reading
+from gpucycle.io.types import Block, Piece
 
 _CONVERTED = Codecs(compressor="blosc", crc32c=True)
 _HEADER = struct.Struct("<BxBBIII")  # version, flags, and the sizes of an item, the chunk, a block, the frame

@@ -17,7 +17,7 @@ from gpucycle.backends.gpu.kernels import BLOCK, WARP, blocks_for, launch
 from gpucycle.backends.gpu.memory import within_memory
 from gpucycle.backends.gpu.streams import lane
 from gpucycle.backends.rows import Rows, ScanPlan, Selection
-from gpucycle.storage.types import Block
+from gpucycle.io.types import Block
 
 Scanned = tuple[list[Rows], NDArray[np.float64], NDArray[np.int32]]
 

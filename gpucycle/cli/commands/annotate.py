@@ -6,7 +6,8 @@ from click import option
 import gpucycle
 from gpucycle.backends import wake_gpu
 from gpucycle.cli import options
-from gpucycle.cli.terminal import command, say, show_groups
+from gpucycle.cli.groups import show_groups
+from gpucycle.cli.terminal import command, say
 
 
 @command

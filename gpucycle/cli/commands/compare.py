@@ -30,9 +30,9 @@ def compare(inputs: tuple[str, ...], out: Path, **arguments: Any) -> None:
 
     INPUT is an atlas, or a folder that `annotate` wrote.
     """
-    from gpucycle.analyses.compare import compare_inputs
-    from gpucycle.output.csv import write_csv
-    from gpucycle.output.folder import check_out, write_run, writing
+    from gpucycle.results.csv import write_csv
+    from gpucycle.results.folder import check_out, write_run, writing
+    from gpucycle.tools.compare import compare_inputs
 
     check_out(out, "compare", ("comparison.csv", "run.json"))
     with recording_warnings() as warnings:

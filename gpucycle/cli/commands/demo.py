@@ -19,7 +19,8 @@ from gpucycle.errors import GpucycleError
 def demo(out: Path, cells: int, report: bool, device: str) -> None:
     """Simulate a small atlas as OUT/atlas.zarr, annotate it, and print the table of tissues."""
     from gpucycle.backends import choose_device
-    from gpucycle.output.folder import check_out, replacing
+    from gpucycle.io.write.scratch import replacing
+    from gpucycle.results.folder import check_out
 
     store = check_out(out) / "atlas.zarr"
     choose_device(device, 0, False)

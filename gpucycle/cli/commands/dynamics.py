@@ -26,7 +26,7 @@ def dynamics(inputs: tuple[str, ...], out: Path, **arguments: Any) -> None:
     """Fit every gene along the cycle: its curve, R², peak angle and amplitude."""
     import numpy as np
 
-    from gpucycle.output.folder import check_out
+    from gpucycle.results.folder import check_out
     from gpucycle.tl import gene_dynamics
 
     check_out(out, "dynamics", ("genes.csv", "curves.parquet", "run.json"))

@@ -5,7 +5,8 @@ from click import argument, option
 
 import gpucycle
 from gpucycle.cli import options
-from gpucycle.cli.terminal import command, say, show_groups
+from gpucycle.cli.groups import show_groups
+from gpucycle.cli.terminal import command, say
 
 
 @command

@@ -10,9 +10,9 @@ from gpucycle.cli.terminal import command, say
 @argument("out", type=options.PATH)
 def report(out: Path) -> None:
     """Rebuild OUT/report.html from a finished result, without the counts."""
-    from gpucycle.output.folder import replacing
+    from gpucycle.io.write.scratch import replacing
     from gpucycle.report import write_report
-    from gpucycle.result import read_result
+    from gpucycle.results.result import read_result
 
     result = read_result(out)
     with replacing(out / "report.html") as scratch:

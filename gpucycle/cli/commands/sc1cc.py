@@ -30,9 +30,9 @@ from gpucycle.cli.terminal import command, say, show_table
 @options.machine
 def sc1cc(out: Path, **arguments: Any) -> None:
     """Cluster and order cells by their cell-cycle genes, and find the dividing clusters (SC1CC)."""
-    from gpucycle.analyses.sc1cc import run_sc1cc
-    from gpucycle.analyses.sc1cc.result import FILES
-    from gpucycle.output.folder import check_out
+    from gpucycle.results.folder import check_out
+    from gpucycle.tools.sc1cc import run_sc1cc
+    from gpucycle.tools.sc1cc.result import FILES
 
     check_out(out, "sc1cc", FILES)
     result = run_sc1cc(**arguments)

@@ -1,0 +1,28 @@
+"""The table of groups, as the terminal shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpucycle.cli.terminal import show_table
+
+
+def show_groups(groups: Mapping[str, Any]) -> None:
+    """Print the main columns of ``groups.csv``."""
+    names = list(groups)
+    keys = names[1 : names.index("n_cells")]
+    labels = [
+        " / ".join(groups[key][row] for key in keys if groups[key][row]) or ("(no label)" if row else "all")
+        for row in range(len(groups["groupby"]))
+    ]
+    bounds = zip(groups["ci_low"], groups["ci_high"], strict=True)
+    show_table(
+        {
+            " / ".join(keys) or "group": labels,
+            "cells": groups["n_cells"],
+            "cycling": groups["cycling_fraction"],
+            "proliferative index": groups["proliferative_index"],
+            "95% interval": [f"{low:.3f}–{high:.3f}" if low == low else "" for low, high in bounds],
+        }
+    )

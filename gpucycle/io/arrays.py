@@ -1,0 +1,225 @@
+"""Chunked arrays, whichever container holds them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import islice, product
+from math import prod
+from typing import Any, ClassVar, NamedTuple, Protocol, cast
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpucycle.io.ahead import map_ahead
+from gpucycle.io.codecs import Codecs
+from gpucycle.io.damage import damaged, reading
+from gpucycle.io.files import Files, LocalFiles
+from gpucycle.io.limits import check_limit
+
+Position = tuple[int, ...]
+"""A chunk's place in the grid of chunks."""
+
+_GAP = 1 << 16
+"""Bytes between two chunks that are cheaper to read than to skip."""
+
+
+class Extent(NamedTuple):
+    """Where a chunk lies. Without a length it is a whole file, which may be absent."""
+
+    key: str
+    offset: int = 0
+    length: int | None = None
+
+
+@dataclass
+class Array(ABC):
+    """An array on a regular grid of chunks. It pickles to addresses and offsets."""
+
+    name: str
+    """For messages: the element and its input."""
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    dtype: np.dtype[Any]
+    """As stored, in either byte order."""
+    fill: Any
+    omits_fill: ClassVar[bool] = True
+    """Whether writers leave out a chunk that holds only the fill value."""
+
+    def __post_init__(self) -> None:
+        if (
+            len(self.chunks) != len(self.shape)
+            or min(self.chunks, default=1) < 1
+            or min(self.shape, default=0) < 0
+        ):
+            raise damaged(self.name, f"chunks of {self.chunks} do not fit a shape of {self.shape}")
+        check_limit("bytes in one chunk", prod(self.chunks) * self.dtype.itemsize, self.name)
+        check_limit("chunks", prod(self.grid), self.name)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(-(-n // chunk) for n, chunk in zip(self.shape, self.chunks, strict=True))
+
+    @abstractmethod
+    def fetch(self, positions: Iterable[Position]) -> Iterator[Any]:
+        """Yield each chunk as :meth:`decode` takes it, or None if it is absent."""
+
+    @abstractmethod
+    def decode(self, chunk: Any, out: NDArray[Any]) -> None:
+        """Fill ``out``, a flat array as long as one whole chunk."""
+
+    def part(self, start: int, stop: int, axis: int = 0) -> Array:
+        """The same array, shedding whatever a task that reads only this range need not carry."""
+        return self
+
+    def read(self, *ranges: tuple[int, int]) -> NDArray[Any]:
+        """Read one ``(start, stop)`` per axis, or everything. Absent chunks are the fill value."""
+        ranges = ranges or tuple((0, n) for n in self.shape)
+        out = np.empty([stop - start for start, stop in ranges], self.dtype.newbyteorder("="))
+        if not out.size:
+            return out
+        numbers, targets, sources = [], [], []
+        for (start, stop), size in zip(ranges, self.chunks, strict=True):
+            numbers.append(range(start // size, -(-stop // size)))
+            spans = [(k * size, max(start, k * size), min(stop, (k + 1) * size)) for k in numbers[-1]]
+            targets.append([slice(low - start, high - start) for _, low, high in spans])
+            sources.append([slice(low - origin, high - origin) for origin, low, high in spans])
+        flat = np.empty(prod(self.chunks), self.dtype)
+        whole = flat.reshape(self.chunks)
+        chunks = self.fetch(product(*numbers))
+        for chunk, target, source in zip(chunks, product(*targets), product(*sources), strict=True):
+            if chunk is None:
+                out[target] = self.fill
+            else:
+                self.decode(chunk, flat)
+                out[target] = whole[source]
+        return out
+
+
+@dataclass
+class StoredArray(Array):
+    """An array whose chunks we find and decode ourselves, with no library lock in the way."""
+
+    files: Files
+    codecs: Codecs
+
+    @abstractmethod
+    def locate(self, position: Position) -> Extent | None:
+        """Where a chunk lies, or None if it is known to be absent."""
+
+    def encoded(self, positions: Iterable[Position]) -> Iterator[Any]:
+        """Yield each chunk's stored bytes, or None. Neighbours in a file are read in one request."""
+        runs, threads = self._runs_ahead(iter(positions)), self.files.in_flight
+        for chunks in map_ahead(self._read_run, runs, threads) if threads > 1 else map(self._read_run, runs):
+            yield from chunks
+
+    def _runs_ahead(self, positions: Iterator[Position]) -> Iterator[list[Any]]:
+        """Many at a time: between chunks, the decoder pushes this code out of the CPU's cache."""
+        while some := list(islice(positions, 512)):
+            yield from list(self._runs(some))
+
+    def _runs(self, positions: Iterable[Position]) -> Iterator[list[Any]]:
+        run: list[Any] = []
+        for extent in map(self.locate, positions):
+            if run and not self._continues(run, extent):
+                yield run
+                run = []
+            run.append(extent)
+        if run:
+            yield run
+
+    def _continues(self, run: list[Any], extent: Any) -> bool:
+        last = run[-1]
+        return (
+            bool(extent and last and extent.length)
+            and extent.key == last.key
+            and 0 <= extent.offset - last.offset - last.length <= _GAP
+            and extent.offset + extent.length - run[0].offset <= self.files.batch
+        )
+
+    def _read_run(self, run: list[Any]) -> list[Any]:
+        if run[0] is None or run[0].length is None:
+            return [run[0] and self.files.read(run[0].key)]
+        start, stop = run[0].offset, run[-1].offset + run[-1].length
+        check_limit("bytes in one chunk", stop - start, self.name)
+        data = memoryview(self.files.read(run[0].key, start, stop - start) or b"")
+        if len(data) != stop - start:
+            raise damaged(self.name, "a chunk is cut short")
+        return [data[offset - start : offset - start + length] for _, offset, length in run]
+
+    def fetch(self, positions: Iterable[Position]) -> Iterator[Any]:
+        size = prod(self.chunks) * self.dtype.itemsize
+        if self.codecs != Codecs() or size < _GAP or not isinstance(self.files, LocalFiles):
+            yield from self.encoded(positions)
+            return
+        for position in positions:  # Plain bytes go from the file straight to their place.
+            extent = self.locate(position)
+            yield extent if extent and extent.length == size else next(self.encoded([position]))
+
+    def decode(self, chunk: Any, out: NDArray[Any]) -> None:
+        if not isinstance(chunk, Extent):
+            with reading(self.name):
+                self.codecs.decode(chunk, out.view(np.uint8))
+        elif cast(LocalFiles, self.files).read_into(*chunk[:2], out.view(np.uint8)) != out.nbytes:
+            raise damaged(self.name, "a chunk is cut short")
+
+
+@dataclass
+class LibraryArray(Array):
+    """An array with codecs that are left to zarr or h5py."""
+
+    opened: Callable[[], AbstractContextManager[Any]]
+
+    def fetch(self, positions: Iterable[Position]) -> Iterator[Any]:
+        with self.opened() as array:
+            for position in positions:
+                with reading(self.name):
+                    chunk = array[
+                        tuple(slice(k * n, (k + 1) * n) for k, n in zip(position, self.chunks, strict=True))
+                    ]
+                # The libraries do not tell an absent chunk from a chunk of fill values.
+                yield chunk if (chunk != self.fill).any() else None
+
+    def decode(self, chunk: Any, out: NDArray[Any]) -> None:
+        out.reshape(self.chunks)[tuple(map(slice, chunk.shape))] = chunk
+
+    def read(self, *ranges: tuple[int, int]) -> NDArray[Any]:
+        with self.opened() as array, reading(self.name):
+            values = np.asarray(array[tuple(slice(*span) for span in ranges)])
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+class Node(Protocol):
+    """A group or an array in a Zarr store or an HDF5 file."""
+
+    path: str
+    name: str
+    """For messages: the element and its input."""
+    attrs: dict[str, Any]
+    shape: tuple[int, ...] | None
+    """None for a group."""
+    is_text: bool
+
+    def get(self, key: str) -> Node | None: ...
+
+    def keys(self) -> Sequence[str]: ...
+
+    def array(self) -> Array:
+        """The numbers in this array."""
+
+    def text(self, complete: bool = False) -> pa.ChunkedArray:
+        """The strings in this array. If it must be ``complete``, an absent chunk is damage."""
+
+    def opened(self) -> AbstractContextManager[Any]:
+        """The zarr or h5py object."""
+
+
+def child(node: Node, key: str) -> Node:
+    """A member that must be there."""
+    found = node.get(key)
+    if found is None:
+        raise damaged(node.name, f"it has no {key!r}")
+    return found

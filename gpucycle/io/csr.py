@@ -1,0 +1,269 @@
+"""Compressed sparse rows, stored or in memory. The stored reader is the hot path of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucycle.errors import GpucycleError
+from gpucycle.io.arrays import Array, Node, Position, child
+from gpucycle.io.damage import damaged
+from gpucycle.io.limits import check_limit
+from gpucycle.io.types import Block, Piece
+
+PIECE = 3 << 17
+"""Entries decoded at a time, unless one chunk holds more: few enough to stay in the CPU's cache."""
+DEVICE_BLOCK = 1 << 29
+"""The fewest entries in a block that is on a GPU already: smaller ones cost more to launch than to scan."""
+_FEW = 8
+"""Entries in a tiny last chunk, and stored zeros that vouch for the absent chunk beside them."""
+
+
+def on_device(array: Any) -> bool:
+    """Whether this is a CuPy array or matrix, told without importing CuPy."""
+    return any(kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(array).__mro__)
+
+
+def usable(values: Any) -> Any:
+    """Values in a type that the kernels take, copied only if they are not."""
+    dtype = _usable_type(values.dtype)
+    return values if dtype == values.dtype and values.flags.c_contiguous else values.astype(dtype, order="C")
+
+
+@cache
+def _usable_type(stored: np.dtype[Any]) -> np.dtype[Any]:
+    if stored.kind == "f" and stored.itemsize not in (4, 8):
+        return np.dtype(np.float32 if stored.itemsize < 4 else np.float64)
+    return np.dtype(stored.type)
+
+
+def check_shape(shape: Any, dtype: np.dtype[Any], name: str) -> tuple[int, int]:
+    """Refuse a matrix that is too large, or does not hold real numbers."""
+    if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n >= 0 for n in shape):
+        raise damaged(name, f"its shape is {shape}")
+    if dtype.kind not in "biuf":
+        raise GpucycleError(f"{name} holds values of type {dtype}. Give a matrix of counts with --layer.")
+    check_limit("cells", shape[0], name)
+    check_limit("genes", shape[1], name)
+    return int(shape[0]), int(shape[1])
+
+
+def check_indptr(stored: NDArray[Any], n_rows: int, indices: Any, data: Any, name: str) -> NDArray[np.int64]:
+    """Row offsets as int64, checked so that no row reaches outside the other two arrays."""
+    if stored.dtype.kind not in "iu" or indices.dtype.kind not in "iu":
+        raise damaged(name, "its indptr and indices must be integers")
+    if stored.shape != (n_rows + 1,):
+        raise damaged(name, f"its indptr has {stored.size:,} entries, not {n_rows + 1:,}")
+    if len(data.shape) != 1 or indices.shape != data.shape:
+        raise damaged(name, f"its indices have the shape {indices.shape} and its data {data.shape}")
+    indptr = stored.astype(np.int64, copy=False)
+    falls = indptr[1:] < indptr[:-1]
+    if falls.any():
+        wrapped = stored.dtype.itemsize <= 4 and indptr.min() < 0
+        raise damaged(
+            name,
+            f"its indptr falls at entry {falls.argmax() + 1:,}"
+            + (" and turns negative, as 32-bit offsets do when they overflow" if wrapped else ""),
+        )
+    if indptr[0] != 0 or indptr[-1] != data.shape[0]:
+        raise damaged(
+            name, f"its indptr runs from {indptr[0]:,} to {indptr[-1]:,}, not from 0 to {data.shape[0]:,}"
+        )
+    return indptr
+
+
+def cut_rows(indptr: NDArray[np.int64], size: int) -> list[tuple[int, int]]:
+    """Ranges of rows with about ``size`` entries each, all about equal."""
+    n_rows, first, last = len(indptr) - 1, int(indptr[0]), int(indptr[-1])
+    count = max(1, min(n_rows, round((last - first) / max(size, 1))))
+    cuts = np.searchsorted(indptr, np.linspace(first, last, count + 1)[1:-1].astype(np.int64))
+    return list(pairwise(sorted({0, n_rows, *cuts.tolist()})))
+
+
+class _Window:
+    """A buffer that slides along one stored array, into which chunks are decoded."""
+
+    def __init__(self, block: StoredBlock, array: Array, longest: int) -> None:
+        self._block, self._array, (self._size,) = block, array, array.chunks
+        numbers = block.chunk_numbers(array)
+        self._chunks = array.fetch((k,) for k in numbers)
+        self._step = max(1, min(len(numbers), PIECE // self._size)) * self._size
+        self._buffer = np.empty(longest + self._step + self._size, array.dtype)
+        self._base = self.end = numbers.start * self._size
+        self._last = numbers.stop * self._size
+        self._vouched = 0
+
+    def advance(self, start: int, stop: int) -> None:
+        """Make sure that the entries of one row are there. Those before it may go."""
+        if self.end >= stop or start == stop:
+            return
+        base = min(start, self.end)
+        self._buffer[: self.end - base] = self._buffer[base - self._base : self.end - self._base]
+        self._base = base
+        goal = min(self._last, max(stop, self.end + self._step))
+        while self.end < goal:
+            out = self._buffer[self.end - base : self.end - base + self._size]
+            chunk = next(self._chunks)
+            if chunk is None:
+                self._check_absent(self.end // self._size)
+                out[:] = self._array.fill
+            else:
+                self._array.decode(chunk, out)
+            self.end += self._size
+
+    def view(self, start: int, stop: int) -> NDArray[Any]:
+        return usable(self._buffer[start - self._base : stop - self._base])
+
+    def _check_absent(self, number: int) -> None:
+        """Zarr does not write a chunk of zeros, so a lost chunk must be told from one by its surroundings."""
+        if number < self._vouched:
+            return
+        if not self._array.omits_fill:
+            legal = False
+        elif self._array is self._block.indices:  # A gene occurs once in a cell.
+            inside = np.clip(self._block.indptr, self.end, self.end + self._size)
+            legal = np.diff(inside).max() <= 1
+        else:
+            legal = self._in_run_of_zeros(number)
+        if not legal:
+            raise damaged(self._array.name, f"chunk {number} is missing")
+
+    def _in_run_of_zeros(self, number: int) -> bool:
+        array, size = self._array, self._size
+        (total,), (count,) = array.shape, array.grid
+        if number and total - number * size <= _FEW:
+            return True
+        first, last = number, number + 1
+        while first > 0 and next(array.fetch([(first - 1,)])) is None:
+            first -= 1
+        while last < count and next(array.fetch([(last,)])) is None:
+            last += 1
+        self._vouched = last
+        sides = [(first * size - _FEW, first * size), (last * size, last * size + _FEW)]
+        return any(
+            start >= 0 and stop <= total and (array.read((start, stop)) == array.fill).all()
+            for start, stop in sides
+        )
+
+
+@dataclass
+class StoredBlock:
+    """Rows of a stored matrix."""
+
+    start: int
+    stop: int
+    indptr: NDArray[np.int64]
+    """Offsets into the whole stored arrays."""
+    indices: Array
+    data: Array
+
+    def chunk_numbers(self, array: Array) -> range:
+        """The chunks of ``indices`` or ``data`` that hold these rows."""
+        first, last = int(self.indptr[0]), int(self.indptr[-1])
+        return range(
+            first // array.chunks[0],
+            -(-last // array.chunks[0]) if last > first else first // array.chunks[0],
+        )
+
+    def positions(self, array: Array) -> list[Position]:
+        """The same, as ``array.encoded`` and ``array.fetch`` take them."""
+        return [(k,) for k in self.chunk_numbers(array)]
+
+    def pieces(self) -> Iterator[Piece]:
+        indptr = self.indptr
+        longest = int(np.diff(indptr).max(initial=0))
+        indices, data = (_Window(self, array, longest) for array in (self.indices, self.data))
+        row, n_rows = 0, len(indptr) - 1
+        while row < n_rows:
+            start, stop = indptr[row : row + 2].tolist()
+            indices.advance(start, stop)
+            data.advance(start, stop)
+            end = int(indptr.searchsorted(max(stop, min(indices.end, data.end)), "right")) - 1
+            stop = int(indptr[end])
+            yield Piece(indptr[row : end + 1] - start, indices.view(start, stop), data.view(start, stop))
+            row = end
+
+
+class StoredCsr:
+    """A group of ``indptr``, ``indices`` and ``data``. With ``by_gene``, its rows are the genes."""
+
+    on_device = False
+
+    def __init__(self, name: str, group: Node, shape: Any, *, by_gene: bool = False) -> None:
+        self.name = name
+        self.indices, self.data, offsets = (
+            child(group, key).array() for key in ("indices", "data", "indptr")
+        )
+        self.shape = check_shape(shape, self.data.dtype, group.name)
+        n_rows, n_columns = self.shape[::-1] if by_gene else self.shape
+        if offsets.shape != (n_rows + 1,):
+            raise damaged(offsets.name, f"its shape is {offsets.shape}, not ({n_rows + 1},)")
+        if self.data.shape != (0,) and next(offsets.fetch([(offsets.grid[0] - 1,)])) is None:
+            raise damaged(offsets.name, "its last chunk is missing")  # Before memory is taken on its word.
+        self.indptr = check_indptr(offsets.read(), n_rows, self.indices, self.data, group.name)
+        self.n_stored = int(self.indptr[-1])
+        longest = int(np.diff(self.indptr).max(initial=0))
+        check_limit("cells" if by_gene else "entries in one cell", longest, group.name)
+        if longest > n_columns and offsets.chunks[0] > 1 and next(offsets.fetch([(0,)])) is None:
+            raise damaged(offsets.name, "chunk 0 is missing")
+
+    def rows(self, start: int, stop: int) -> StoredBlock:
+        indptr = self.indptr[start : stop + 1]
+        indices, data = (array.part(int(indptr[0]), int(indptr[-1])) for array in (self.indices, self.data))
+        return StoredBlock(start, stop, indptr, indices, data)
+
+    def blocks(self, size: int) -> list[Block]:
+        chunk = max(self.indices.chunks[0], self.data.chunks[0])
+        if chunk > 1 << 20:  # Two blocks decode the chunk at their border, so large chunks need large blocks.
+            size = max(size, 8 * chunk)
+        return [self.rows(*span) for span in cut_rows(self.indptr, size)]
+
+
+@dataclass
+class MemoryBlock:
+    """Rows that are views of a matrix in memory. Only these rows are pickled."""
+
+    start: int
+    stop: int
+    indptr: NDArray[np.int64]
+    indices: Any
+    data: Any
+
+    def pieces(self) -> Iterator[Piece]:
+        if on_device(self.data):
+            yield Piece(self.indptr, self.indices, self.data)
+            return
+        for first, last in cut_rows(self.indptr, PIECE):
+            start, stop = int(self.indptr[first]), int(self.indptr[last])
+            indptr = self.indptr[first : last + 1] - start
+            yield Piece(indptr, usable(self.indices[start:stop]), usable(self.data[start:stop]))
+
+
+class MemoryCsr:
+    """A SciPy or cupyx CSR matrix, which is never copied."""
+
+    def __init__(self, name: str, matrix: Any) -> None:
+        self.name, self.on_device = name, on_device(matrix)
+        self.shape = check_shape(matrix.shape, matrix.dtype, name)
+        indptr = matrix.indptr.get() if self.on_device else matrix.indptr
+        self.n_stored = int(indptr[-1])
+        used = slice(max(self.n_stored, 0))  # SciPy allows spare room after the last row.
+        self._indices, self._data = matrix.indices[used], matrix.data[used]
+        self.indptr = check_indptr(indptr, self.shape[0], self._indices, self._data, name)
+
+    def rows(self, start: int, stop: int) -> MemoryBlock:
+        if self.on_device:  # Slices would lose the alignment that the kernel's wide loads need.
+            return MemoryBlock(start, stop, self.indptr[start : stop + 1], self._indices, self._data)
+        first, last = int(self.indptr[start]), int(self.indptr[stop])
+        indptr = self.indptr[start : stop + 1] - first
+        return MemoryBlock(start, stop, indptr, self._indices[first:last], self._data[first:last])
+
+    def blocks(self, size: int) -> list[Block]:
+        size = max(size, DEVICE_BLOCK) if self.on_device else size
+        return [self.rows(*span) for span in cut_rows(self.indptr, size)]

@@ -1,0 +1,73 @@
+"""What the readers hand to the engine, whatever the layout on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Piece(NamedTuple):
+    """A few whole rows as CSR, in their stored types, in native byte order.
+
+    ``indptr`` is int64, checked never to fall, and points into the other two arrays; it need not start
+    at 0. Indices and values are not checked, and may be unsorted or repeated. The arrays are contiguous,
+    and may be overwritten when the next piece is read. ``indptr`` is on the host; the others may be CuPy's.
+    """
+
+    indptr: Any
+    indices: Any
+    data: Any
+
+
+class Block(Protocol):
+    """A range of rows: one task's work. It pickles to paths and offsets, never to open handles."""
+
+    start: int
+    stop: int
+
+    def pieces(self) -> Iterator[Piece]:
+        """Yield the rows in order, in pieces small enough to stay in the CPU's cache."""
+
+
+class Matrix(Protocol):
+    """Cells by genes."""
+
+    name: str
+    """Where it lies in its input: ``X``, ``raw/X`` or ``layers/counts``."""
+    shape: tuple[int, int]
+    n_stored: int
+    """Stored entries, or an estimate: the cost of one read."""
+    on_device: bool
+
+    def blocks(self, size: int) -> list[Block]:
+        """Cover all rows, in order, with blocks of about ``size`` stored entries."""
+
+    def rows(self, start: int, stop: int) -> Block:
+        """One range of rows."""
+
+
+@dataclass(frozen=True)
+class Values:
+    """What a matrix holds, judged from its values.
+
+    ``counts`` are whole numbers. ``fractional`` values are on a linear scale (TPM, estimated or normalised
+    counts). ``recoverable`` values are logs of scaled counts, and come back as
+    ``round(expm1(v * log_scale) / expm1(smallest * log_scale))``, with the cell's smallest positive value.
+    ``logged`` values are other logs.
+    """
+
+    kind: Literal["counts", "fractional", "recoverable", "logged"]
+    log_scale: float = 0.0
+    """For logs, the natural logarithm of their base."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A categorical column. A code of -1 is a missing label."""
+
+    codes: NDArray[np.int32]
+    categories: list[str]

@@ -1,0 +1,112 @@
+"""Add annotations to an h5ad file or a Zarr store so that no failure, at any moment, loses what it held."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpucycle.errors import GpucycleError
+
+
+def check_writable(location: str | os.PathLike[str] | None) -> None:
+    """Raise now, before any work is done, if :func:`write_inplace` would refuse this input."""
+    path, writer = _writer(location)
+    with _explained(location):
+        writer.check(path)
+
+
+def write_inplace(
+    location: str | os.PathLike[str],
+    obs: Mapping[str, Any],
+    obsm: Mapping[str, np.ndarray],
+    uns: Mapping[str, Any],
+) -> None:
+    """Add or replace entries of ``obs``, ``obsm`` and ``uns``, and leave all else as it is.
+
+    Parameters
+    ----------
+    location
+        A local h5ad file or Zarr folder.
+    obs
+        NumPy arrays, categoricals or pandas' masked arrays, with one value per cell.
+    obsm
+        Arrays with one row per cell.
+    uns
+        Settings, as for JSON. Entries that are ``None`` are left out.
+    """
+    path, writer = _writer(location)
+    elements = {
+        "obs": {name: _plain_column(column) for name, column in obs.items()},
+        "obsm": dict(obsm),
+        "uns": _plain_settings(uns),
+    }
+    with _explained(location):
+        writer.write(path, elements)
+
+
+def _writer(location: str | os.PathLike[str] | None) -> tuple[Path, ModuleType]:
+    if location is not None and "://" not in str(location):
+        path = Path(location).expanduser().resolve()
+        if any((path / "obs" / name).is_file() for name in ("zarr.json", ".zgroup")):
+            from gpucycle.io.write import into_zarr
+
+            return path, into_zarr
+        import h5py
+
+        if path.is_file() and h5py.is_hdf5(path):
+            from gpucycle.io.write import into_h5ad
+
+            return path, into_h5ad
+    raise GpucycleError(
+        f"--inplace writes to a local h5ad file or AnnData Zarr folder, and {location or 'this input'} is "
+        "neither. Leave out --inplace, or make such a store with `gpucycle convert`."
+    )
+
+
+@contextmanager
+def _explained(location: object) -> Iterator[None]:
+    try:
+        yield
+    except BlockingIOError:
+        raise GpucycleError(
+            f"{location} is open in another program, or as a backed AnnData, and was not changed. "
+            "Close it there and run again, or leave out --inplace."
+        ) from None
+    except OSError as error:
+        raise GpucycleError(
+            f"Cannot write to {location}: {error.strerror or error}. Its data are intact. "
+            "Make room or get permission to write there and run again, or leave out --inplace."
+        ) from error
+
+
+def _plain_column(column: Any) -> Any:
+    """Categories as ordinary strings, which every version of anndata reads."""
+    import pandas as pd
+
+    column = column.array if isinstance(column, pd.Series) else column
+    if isinstance(column, pd.arrays.NumpyExtensionArray):
+        return column.to_numpy()
+    if isinstance(column, pd.Categorical) and pd.api.types.is_string_dtype(column.categories):
+        return pd.Categorical.from_codes(column.codes, column.categories.astype(object), column.ordered)
+    return column
+
+
+def _plain_settings(value: Any) -> Any:
+    """Without ``None``, tuples and nested lists, which anndata cannot write or older versions cannot read."""
+    if isinstance(value, Mapping):
+        return {
+            str(key).replace("/", "|"): _plain_settings(item)
+            for key, item in value.items()
+            if item is not None
+        }
+    if isinstance(value, list | tuple):
+        flat = all(isinstance(item, str) for item in value) or all(isinstance(i, int | float) for i in value)
+        return list(value) if flat else json.dumps(value, default=str)
+    return str(value) if isinstance(value, os.PathLike) else value

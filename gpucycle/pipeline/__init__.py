@@ -1,0 +1,1 @@
+"""The options of a run, and its steps in their order."""

@@ -1,0 +1,1 @@
+"""A result: its columns, its folder, and its fields in an AnnData."""

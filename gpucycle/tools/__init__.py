@@ -1,0 +1,1 @@
+"""Analyses that take a result or an atlas."""

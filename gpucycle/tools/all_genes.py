@@ -1,0 +1,96 @@
+"""Every gene of an atlas, or a user's choice, lined up across its inputs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucycle.errors import GpucycleError, listing, warn
+from gpucycle.genes import match
+
+if TYPE_CHECKING:
+    from gpucycle.atlas import Atlas
+
+logger = logging.getLogger("gpucycle")
+
+
+def shared_genes(atlas: Atlas) -> list[NDArray[np.int32]]:
+    """For each source, the columns of the genes that all sources have, in the first one's order."""
+    first = atlas.sources[0].genes
+    own = np.arange(atlas.sources[0].matrix.shape[1], dtype=np.int32)
+    if first.counted is not None:
+        own[~first.counted] = -1
+    columns = [own]
+    for source in atlas.sources[1:]:
+        if source.genes.names == first.names:
+            columns.append(own)
+        else:
+            tries = (match(source.genes, names).columns for names in first.names.values())
+            columns.append(max(tries, key=lambda found: np.count_nonzero(found >= 0)))
+    everywhere = np.min(columns, axis=0) >= 0
+    if not everywhere.any():
+        raise GpucycleError("The inputs have no gene names in common. Run them one at a time.")
+    if (lost := np.count_nonzero(own >= 0) - everywhere.sum()) > 0:
+        logger.info("Left out: %d genes of the first input that another lacks", lost)
+    return [found[everywhere] for found in columns]
+
+
+def chosen_genes(atlas: Atlas, genes: Any) -> tuple[list[NDArray[np.int32]], list[str]]:
+    """The columns in each source, and the names, of those of ``genes`` that all sources have.
+
+    ``genes`` is what :func:`gene_table` takes. Of a table's columns, the one that names most genes is used.
+    """
+    tries = [(locate(atlas, names), names) for names in gene_table(genes)]
+    (columns, found), wanted = max(tries, key=lambda pair: len(pair[0][1]))
+    if not found:
+        seen = listing(names[0] for names in atlas.sources[0].genes.names.values())
+        raise GpucycleError(
+            f"The input has none of the genes in --genes ({listing(wanted, 3)}). Its own names are like "
+            f"{seen}. Give names of that kind, or name the right column of var with --gene-column."
+        )
+    may_be_header = wanted[:1] if _is_file(genes) else []
+    if missing := sorted({*wanted} - {*found, *may_be_header, ""}):
+        warn(f"{len(missing):,} of the names in --genes are not in the input: {listing(missing, 6)}.")
+    return columns, found
+
+
+def locate(
+    atlas: Atlas, wanted: Iterable[str], exact: bool = False
+) -> tuple[list[NDArray[np.int32]], list[str]]:
+    """The columns in each source, and the names, of the wanted genes that all sources have."""
+    names = [name for name in dict.fromkeys(wanted) if name]
+    columns = [match(source.genes, names, exact=exact).columns for source in atlas.sources]
+    everywhere = np.min(columns, axis=0) >= 0
+    return [found[everywhere] for found in columns], [names[slot] for slot in np.flatnonzero(everywhere)]
+
+
+def gene_table(genes: Any) -> list[list[str]]:
+    """The columns of a file with any header as a row, of a data frame, or of a mapping; or a list of names.
+
+    Text that names no file is a list of genes with commas between them.
+    """
+    if _is_file(genes):
+        from gpucycle.io.tables import read_table
+
+        columns = list(read_table(genes, header=False).to_pydict().values())
+    elif isinstance(genes, str):
+        columns = [genes.split(",")]
+    elif hasattr(genes, "columns"):
+        columns = [genes.index, *(genes[name] for name in genes.columns)]
+    elif hasattr(genes, "items"):
+        columns = list(zip(*genes.items(), strict=True)) or [[]]
+    else:
+        columns = [genes]
+    return [["" if name is None else str(name).strip() for name in column] for column in columns]
+
+
+def _is_file(genes: Any) -> bool:
+    if not isinstance(genes, str) or "," in genes:
+        return isinstance(genes, os.PathLike) or (isinstance(genes, str) and os.path.isfile(genes))  # noqa: PTH113
+    return os.sep in genes or Path(genes).suffix in (".txt", ".csv", ".tsv") or Path(genes).is_file()

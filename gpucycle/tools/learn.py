@@ -1,0 +1,247 @@
+"""A reference from one's own data: the tricycle paper's PCA, turned so that θ keeps its meaning."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from gpucycle import __version__
+from gpucycle.atlas import Atlas
+from gpucycle.atlas.totals import find_library
+from gpucycle.engine import Engine, Panel, Rows, Tap
+from gpucycle.errors import GpucycleError, listing, warn
+from gpucycle.genes import gene_list
+from gpucycle.model import choose_method
+from gpucycle.pipeline.placing import Placing
+from gpucycle.references import Reference
+from gpucycle.tools.all_genes import chosen_genes, gene_table, locate
+from gpucycle.tools.orienting import Guide, best_plane, guess, marker_peaks, orient
+from gpucycle.tools.orthologs import read_orthologs, renamed
+from gpucycle.tools.positions import Options, cycling
+
+logger = logging.getLogger("gpucycle")
+
+Floats = NDArray[np.float64]
+
+FEWEST_GO_GENES, FEWEST_OWN_GENES, FEWEST_CELLS = 100, 10, 50
+LEAST_AGREEMENT, GOOD_AGREEMENT = 0.6, 0.75
+MOST_COMPONENTS, CELLS_PER_COMPONENT = 10, 20
+"""With fewer cells for each component, some mixture of them would agree with the markers by chance."""
+MOST_KEPT_GENES, MOST_KEPT_FROM = 3_000, 10**9
+"""With more candidates or stored entries, the candidates' counts are too many to keep, and are read again."""
+
+
+class Sample(NamedTuple):
+    """The cells to learn from."""
+
+    cells: NDArray[np.intp]
+    levels: csr_array
+    """``log2(count / size factor + 1)``."""
+    batch: NDArray[np.intp]
+
+    def means(self, values: Any) -> Any:
+        """Batches by the columns of ``values``."""
+        share = 1 / np.bincount(self.batch)[self.batch]
+        return csr_array((share, (self.batch, np.arange(len(share))))) @ values
+
+    def centred(self, values: Floats) -> Floats:
+        """Less each batch's mean."""
+        return values - self.means(values)[self.batch]
+
+
+def learn(
+    inputs: Any,
+    options: Options,
+    *,
+    name: str,
+    genes: Any,
+    orthologs: Any,
+    n_genes: int,
+    all_cells: bool,
+    rotate: bool | None,
+    max_cells: int,
+) -> Reference:
+    """See :func:`gpucycle.tl.learn_reference`."""
+    if n_genes < FEWEST_OWN_GENES or max_cells < FEWEST_CELLS or "reference" in options:
+        raise GpucycleError(
+            f"Learning takes {FEWEST_OWN_GENES} genes and {FEWEST_CELLS} cells or more, and no reference."
+        )
+    published = options["preset"] == "tricycle"
+    rotate = not published if rotate is None else rotate
+    atlas = options.open(inputs)
+    human = {} if orthologs is None else read_orthologs(atlas, orthologs)
+    columns, names = _candidates(atlas, genes, human, published)
+    batch = None if options["batch"] is None else atlas.labels(options["batch"]).codes
+    library = find_library(atlas, options["library_size"], as_given=options["preset"] == "tricycle").sizes
+    placing = _placing(renamed(atlas, human) if human else atlas, options, all_cells or published)
+
+    with options.engine(atlas) as engine:
+        placed, kept = None, None
+        if placing:
+            n_stored = sum(source.matrix.n_stored for source in atlas.sources)
+            keep = len(names) <= MOST_KEPT_GENES and n_stored <= MOST_KEPT_FROM
+            read = placing.run(engine, [Tap(columns)] if keep else [])
+            placed, kept = read.cells, next(iter(read.panel.tapped), None)
+        eligible = np.ones(atlas.n_cells, bool) if atlas.selected is None else atlas.selected
+        if placed and not published:
+            eligible = cycling(placed, all_cells=all_cells)
+        sample = _read_sample(engine, columns, kept, np.flatnonzero(eligible), max_cells, library, batch)
+    top, loadings, variance_share = _principal_axes(sample, n_genes)
+    scores = sample.centred(sample.levels[:, top] @ loadings)
+
+    peaks = marker_peaks(
+        names, human, gene_table(genes) if genes is not None else [], stated_only=bool(placed)
+    )
+    if peaks is not None:
+        guide = Guide.from_points(sample.centred(sample.levels @ peaks), "marker genes")
+    elif placed:
+        theta = np.nan_to_num(placed["cc_theta"][sample.cells].astype(np.float64))
+        guide = Guide(cycling(placed)[sample.cells] * np.exp(1j * theta), "built-in markers")
+    else:
+        guide = guess(scores[:, :2], sample.levels[:, top])
+    turn, agreement, offset = orient(scores[:, :2], guide, rotate)
+    if rotate and agreement is not None and agreement < GOOD_AGREEMENT:
+        logger.info(
+            "PC1 and PC2 agree with the markers at only %.2f: using %d PCs", agreement, scores.shape[1]
+        )
+        turn, agreement = best_plane(scores, guide)
+    _check(agreement, offset, published)
+    logger.info(
+        "Learned from %d cells and %d genes, oriented by %s", len(sample.cells), len(top), guide.source
+    )
+    record = {
+        "method": "PCA of the most variable cell-cycle genes",
+        "version": __version__,
+        "inputs": [source.label for source in atlas.sources],
+        "parameters": options.record(),
+        "cells": "cycling" if placed and not (published or all_cells) else "all",
+        "n_cells": len(sample.cells),
+        "n_candidates": len(names),
+        "variance_share": variance_share[: len(turn)].tolist(),
+        "oriented_by": guide.source,
+        "agreement": agreement,
+        "turn": turn.tolist(),  # weights = loadings @ turn
+    }
+    return Reference(name, [names[gene] for gene in top], loadings[:, : len(turn)] @ turn, record, human)
+
+
+def _candidates(
+    atlas: Atlas, genes: Any, human: Mapping[str, str], exact: bool
+) -> tuple[list[NDArray[np.int32]], list[str]]:
+    if genes is not None:
+        (columns, names), fewest, kind = chosen_genes(atlas, genes), FEWEST_OWN_GENES, "genes of --genes"
+    else:
+        go, fewest, kind = gene_list("go")["symbol"], FEWEST_GO_GENES, "GO cell-cycle genes"
+        in_go = set(go)
+        wanted = [own for own, symbol in human.items() if symbol in in_go] if human else go
+        columns, names = locate(atlas, wanted, exact)
+    if len(names) < fewest:
+        seen = listing(names[0] for names in atlas.sources[0].genes.names.values())
+        raise GpucycleError(
+            f"Learning needs {fewest} {kind}, and the input has {len(names)}. Its names are like {seen}. "
+            "Use the matrix with all genes. For a species other than human or mouse, give --orthologs or "
+            "--genes."
+        )
+    return columns, names
+
+
+def _placing(atlas: Atlas, options: Options, all_cells: bool) -> Placing | None:
+    """The default method, which tells the cycling cells and their rough places, if its genes are there."""
+    method = choose_method("default", None, None)
+    try:
+        return Placing(atlas, method, options["batch"], options["library_size"])
+    except GpucycleError:
+        if not all_cells:
+            warn(
+                "Too few known markers are there to tell cycling cells, so all cells are used. If many of "
+                "them rest, give --orthologs, or select a dividing population with --where."
+            )
+        return None
+
+
+def _read_sample(
+    engine: Engine,
+    columns: Sequence[NDArray[np.int32]],
+    kept: Panel | None,
+    cells: NDArray[np.intp],
+    max_cells: int,
+    library: Floats | None,
+    batch: NDArray[np.int32] | None,
+) -> Sample:
+    atlas = engine.atlas
+    _check_enough(cells)
+    if len(cells) > max_cells:
+        cells = np.sort(np.random.default_rng(0).choice(cells, max_cells, replace=False))
+    rows = kept.take(cells) if kept else _read_rows(engine, columns, cells)
+    sizes = rows.totals if library is None else library[cells]
+    scored = np.flatnonzero((rows.totals > 0) & (sizes > 0))
+    cells, sizes, levels = cells[scored], sizes[scored], rows.take(scored).to_scipy().astype(np.float64)
+    _check_enough(cells)
+
+    source = np.searchsorted([source.start for source in atlas.sources], cells, side="right") - 1
+    logged = np.array([source.values.kind == "logged" for source in atlas.sources])[source]
+    codes = np.unique(logged + (0 if batch is None else 2 * batch[cells]), return_inverse=True)[1]
+    sample = Sample(cells, levels, codes)
+    scale = np.where(logged, 1, sample.means(sizes)[codes] / sizes)
+    levels.data = np.log2(levels.data * np.repeat(scale, np.diff(levels.indptr)) + 1)
+    return sample
+
+
+def _read_rows(engine: Engine, columns: Sequence[NDArray[np.int32]], cells: NDArray[np.intp]) -> Rows:
+    chosen = np.zeros(engine.atlas.n_cells, bool)
+    chosen[cells] = True
+    parts: list[Rows] = []
+    engine.stream(Tap(columns, _chosen_rows, (chosen,)), parts.append)
+    return Rows.concatenate(parts)
+
+
+def _chosen_rows(rows: Rows, chosen: NDArray[np.bool_]) -> Rows:
+    return rows.take(np.flatnonzero(chosen))
+
+
+def _check_enough(cells: NDArray[np.intp]) -> None:
+    if len(cells) < FEWEST_CELLS:
+        raise GpucycleError(
+            f"Learning needs {FEWEST_CELLS} cycling cells, and there are {len(cells)}. Learn from a dividing "
+            "population, or annotate with the built-in reference."
+        )
+
+
+def _principal_axes(sample: Sample, n_genes: int) -> tuple[NDArray[np.intp], Floats, Floats]:
+    """The most variable genes within batches, their loadings, and each axis's share of their variance."""
+    squares = sample.levels.power(2).sum(axis=0) - np.bincount(sample.batch) @ sample.means(
+        sample.levels
+    ).power(2)
+    top = np.argsort(-squares, kind="stable")[: min(n_genes, np.count_nonzero(squares > 1e-6))]
+    if len(top) < FEWEST_OWN_GENES:
+        raise GpucycleError(f"Only {len(top)} of the genes vary within batches. Check --genes and --batch.")
+    levels = sample.levels[:, top]
+    means = sample.means(levels).toarray()
+    scatter = -(means.T * np.bincount(sample.batch)) @ means
+    for start in range(0, len(sample.cells), 4096):
+        part = levels[start : start + 4096].toarray()
+        scatter += part.T @ part
+    variances, axes = np.linalg.eigh(scatter)
+    first = slice(None, -1 - min(MOST_COMPONENTS, len(sample.cells) // CELLS_PER_COMPONENT), -1)
+    return top, axes[:, first], variances[first] / variances.sum()
+
+
+def _check(agreement: float | None, offset: float, published: bool) -> None:
+    if agreement is not None and agreement < LEAST_AGREEMENT:
+        message = (
+            "The principal components do not follow the cycle here: their angle agrees with the markers' "
+            f"at {agreement:.2f}, and {LEAST_AGREEMENT} is needed. Name cell types or batches with --batch, "
+            "select one dividing population with --where, or learn from deeper counts."
+        )
+        if not published:
+            raise GpucycleError(message)
+        warn(message)
+    elif abs(offset) > 0.1 * np.pi:
+        warn(
+            f"With signs alone, θ is {offset / np.pi:+.2f}π from its usual meaning. --rotate puts that right."
+        )

@@ -1,0 +1,104 @@
+"""Seurat's S and G2M scores, from the same read as everything else.
+
+A score is the mean of ``log1p(counts per 10,000)`` over Tirosh's markers, less the mean over control genes of
+like expression. The controls are drawn as by scanpy's ``score_genes_cell_cycle``, except that a sample of the
+cells ranks the genes, before the read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucycle.engine import Engine, Rows, Tap
+from gpucycle.errors import GpucycleError
+from gpucycle.genes import gene_list, match
+from gpucycle.io.types import Labels
+from gpucycle.tools.all_genes import shared_genes
+
+SCORED_PHASES = ("S", "G2M")
+TARGET_SUM = 1e4
+N_BINS = 24
+CONTROLS_PER_BIN = 43
+"""The length of the shorter list, drawn from each bin that holds a marker."""
+SAMPLE = 2048
+FEWEST_MARKERS = 3
+
+
+def scores_tap(engine: Engine, sizes: NDArray[np.floating] | None = None) -> Tap:
+    """Choose the control genes, and return the tap that scores each block.
+
+    ``sizes`` are library sizes to use in place of the cells' totals.
+    """
+    columns = shared_genes(engine.atlas)
+    is_marker = _markers(engine, columns[0])
+    sample = engine.peek(columns, SAMPLE)
+    expression = np.bincount(sample.slots, _levels(sample, sample.totals), sample.n_slots).astype(float)
+    weights = np.stack(
+        [_weights(expression, markers, np.logical_or.reduce(is_marker)) for markers in is_marker], axis=1
+    )
+    used = weights.any(axis=1)
+    reduce = partial(_block_scores, weights=weights[used])
+    return Tap([found[used] for found in columns], reduce, () if sizes is None else (sizes,))
+
+
+def score_columns(tapped: Sequence[NDArray[np.float32]], scored: NDArray[np.bool_]) -> dict[str, Any]:
+    """The tap's results as ``cc_s_score``, ``cc_g2m_score``, and Seurat's call from them."""
+    s, g2m = np.where(scored, np.concatenate(tapped, axis=1), np.float32(np.nan))
+    phase = np.select([np.isnan(s), (s < 0) & (g2m < 0), g2m > s], [-1, 0, 2], 1).astype(np.int32)
+    return {"cc_s_score": s, "cc_g2m_score": g2m, "cc_seurat_phase": Labels(phase, ["G1", *SCORED_PHASES])}
+
+
+def _markers(engine: Engine, columns: NDArray[np.int32]) -> NDArray[np.bool_]:
+    """The two phases by the genes in ``columns``."""
+    table = gene_list("tirosh2016")
+    found = match(engine.atlas.sources[0].genes, table["symbol"]).columns
+    is_marker = np.stack([np.isin(columns, found[np.array(table["phase"]) == p]) for p in SCORED_PHASES])
+    n_s, n_g2m = is_marker.sum(axis=1)
+    if min(n_s, n_g2m) < FEWEST_MARKERS:
+        raise GpucycleError(
+            f"Seurat's scores need {FEWEST_MARKERS} of Tirosh's human or mouse markers for each phase, but "
+            f"there are {n_s} for S and {n_g2m} for G2M. Use the matrix with all genes, or leave out "
+            "--scores."
+        )
+    return is_marker
+
+
+def _weights(
+    expression: NDArray[np.float64], markers: NDArray[np.bool_], any_marker: NDArray[np.bool_]
+) -> NDArray[np.float64]:
+    """Each gene's weight in one score. Genes that the sample never shows are no controls, and fill no bin."""
+    pool = np.flatnonzero((expression > 0) & ~any_marker)
+    if not len(pool):
+        raise GpucycleError(
+            "Seurat's scores need expressed genes besides the markers, as controls, but there are none. "
+            "Use the matrix with all genes, or leave out --scores."
+        )
+    pool = pool[np.argsort(expression[pool], kind="stable")]
+    bins = np.array_split(pool, min(N_BINS, len(pool)))
+    tops = [expression[genes[-1]] for genes in bins[:-1]]
+    rng = np.random.default_rng(0)
+    controls = np.zeros(len(expression), bool)
+    for number in np.unique(np.searchsorted(tops, expression[markers])):
+        controls[rng.permutation(bins[number])[:CONTROLS_PER_BIN]] = True
+    return markers / markers.sum() - controls / controls.sum()
+
+
+def _levels(rows: Rows, sizes: NDArray[np.floating]) -> NDArray[np.float32]:
+    scale = (TARGET_SUM / np.where(sizes > 0, sizes, np.inf)).astype(np.float32)
+    return np.log1p(rows.values * np.repeat(scale, np.diff(rows.indptr)))
+
+
+def _block_scores(
+    rows: Rows, sizes: NDArray[np.floating] | None = None, *, weights: NDArray[np.float64]
+) -> NDArray[np.float32]:
+    levels = _levels(rows, rows.totals if sizes is None else sizes)
+    filled = np.diff(rows.indptr) > 0
+    scores = np.zeros((len(SCORED_PHASES), len(rows)), np.float32)
+    for score, weight in zip(scores, weights.T, strict=True):
+        score[filled] = np.add.reduceat(weight[rows.slots] * levels, rows.indptr[:-1][filled])
+    return scores

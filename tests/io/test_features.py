@@ -1,0 +1,124 @@
+"""Gene names, and the features that count."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import gpucycle
+from gpucycle import GpucycleError
+from gpucycle.atlas import open_atlas
+from tests.io import layouts
+
+pytestmark = pytest.mark.filterwarnings("ignore:Variable names are not unique")
+
+
+@pytest.fixture(scope="module")
+def expected(cells):
+    return gpucycle.annotate(cells).cells
+
+
+def assert_same(inputs, expected, **options):
+    found = gpucycle.annotate(inputs, **options).cells
+    np.testing.assert_array_equal(found["cc_total_counts"], expected["cc_total_counts"])
+    np.testing.assert_allclose(found["cc_theta"], expected["cc_theta"], atol=1e-5)
+
+
+def with_features_first(cells, names, count=50, **columns):
+    """``columns`` give the value for the added features, and that for the genes."""
+    extra = sparse.csr_matrix(np.full((cells.n_obs, len(names)), count, np.float32))
+    var = {key: [new] * len(names) + [old] * cells.n_vars for key, (new, old) in columns.items()}
+    var = pd.DataFrame(var, index=[*names, *cells.var_names])
+    return anndata.AnnData(sparse.hstack([extra, cells.X], format="csr"), obs=cells.obs, var=var)
+
+
+@pytest.mark.parametrize("save", [layouts.cell_ranger, layouts.to_h5ad])
+def test_antibodies_enter_neither_totals_nor_the_cycle(cells, expected, save, tmp_path):
+    kinds = {"feature_types": ("Antibody Capture", "Gene Expression"), "genome": ("", "GRCh38")}
+    assert_same(save(with_features_first(cells, ["CD3", "PCNA", "MKI67"], **kinds), tmp_path), expected)
+
+
+def test_spike_ins_do_not_count(cells, expected):
+    assert_same(with_features_first(cells, ["ERCC-00002", "ERCC-00003"]), expected)
+    columns = {"feature_biotype": ("spike-in", "gene"), "feature_type": ("synthetic", "protein_coding")}
+    assert_same(with_features_first(cells, ["SIRV1"], **columns), expected)
+
+
+def test_repair_genes_are_not_spike_ins(tiny):
+    assert open_atlas(with_features_first(tiny, ["ERCC1", "ERCC6L"])).sources[0].genes.counted is None
+
+
+def test_extra_genes_of_zeros_change_nothing(cells, expected):
+    assert_same(with_features_first(cells, [f"novel{k}" for k in range(5000)], count=0), expected)
+
+
+@pytest.mark.parametrize("kept", ["cell ranger", "prefixes alone", "seurat"])
+def test_a_mixed_reference_needs_a_genome(cells, expected, kept, tmp_path):
+    mouse = [f"mm10___{name.title()}" for name in cells.var_names[:400]]
+    adata = with_features_first(cells, mouse, genome=("mm10", "GRCh38"))
+    adata.var_names = mouse + [f"GRCh38_{name}" for name in cells.var_names]
+    if kept == "cell ranger":
+        adata = layouts.cell_ranger(adata, tmp_path)
+    else:
+        adata.var = pd.DataFrame(index=adata.var_names.str.replace("_", "-" if kept == "seurat" else "_"))
+    with pytest.raises(GpucycleError, match=r"'mm10', 'GRCh38'\. Choose one with --genome"):
+        open_atlas(adata)
+    with pytest.raises(GpucycleError, match="no genome 'hg19'"):
+        open_atlas(adata, genome="hg19")
+    assert_same(adata, expected, genome="grch38")
+
+
+def test_old_cell_ranger_files_have_a_group_per_genome(tiny, tmp_path):
+    path = layouts.cell_ranger_2(tiny, tmp_path, ("hg19", "mm10"))
+    with pytest.raises(GpucycleError, match="--genome"):
+        open_atlas(path)
+    assert open_atlas(path, genome="mm10").sources[0].genes.names["index"] == tiny.var_names.tolist()
+
+
+def test_a_transgene_is_not_a_second_species(cells):
+    genes = open_atlas(with_features_first(cells, ["EGFP"], genome=("custom", "GRCh38"))).sources[0].genes
+    assert genes.counted is None
+
+
+def test_names_with_underscores_are_left_alone(tiny):
+    tiny.var_names = [f"Gene_{k}" for k in range(200)]
+    assert open_atlas(tiny).sources[0].genes.names["index"][7] == "Gene_7"
+
+
+def test_only_columns_that_may_hold_names_are_offered(tiny, tmp_path):
+    symbols = [f"S{k % 190}" for k in range(200)]
+    tiny.var = tiny.var.assign(
+        feature_name=pd.Categorical(symbols), chromosome=["1", "X"] * 100, length=range(200)
+    )
+    path = layouts.to_zarr(tiny, tmp_path)
+    assert open_atlas(path).sources[0].genes.names == {
+        "index": tiny.var_names.tolist(),
+        "feature_name": symbols,
+    }
+    assert open_atlas(path, gene_column="feature_name").sources[0].genes.names == {"feature_name": symbols}
+    assert open_atlas(path, gene_column="length").sources[0].genes.names["length"][3] == "3"
+    with pytest.raises(GpucycleError, match="Did you mean 'feature_name'"):
+        open_atlas(path, gene_column="feature_names")
+
+
+@pytest.mark.parametrize(
+    ("cell_key", "id_key", "symbol_key"),
+    [
+        ("sample", "gene_id", "gene_short_name"),
+        ("cell_names", "ensembl_ids", "gene_names"),
+        ("odd", "a", "b"),
+    ],
+)
+def test_looms_name_their_attributes_freely(cells, expected, cell_key, id_key, symbol_key, tmp_path):
+    adata = cells.copy()
+    adata.var[id_key] = [f"ENSG9{k:010}.{k % 9}" for k in range(adata.n_vars)]
+    path = layouts.loom(adata, tmp_path, cell_key, symbol_key)
+    assert_same(path, expected)
+    assert open_atlas(path).cell_names()[1].as_py() == ("1" if cell_key == "odd" else cells.obs_names[1])
+
+
+def test_cellxgene_ids_and_symbols_agree(shared):
+    path = shared / "data" / "census_retina.h5ad"
+    assert list(open_atlas(path).sources[0].genes.names) == ["index", "feature_name"]
+    assert_same(path, gpucycle.annotate(path, gene_column="feature_name").cells, gene_column="index")

@@ -1,0 +1,196 @@
+"""Stores behind an HTTP server and an S3 server, both on loopback, with one request in ten failing."""
+
+import itertools
+import logging
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import fsspec
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal
+
+import gpucycle
+from gpucycle import GpucycleError
+from gpucycle.atlas import open_atlas
+from gpucycle.io import files
+from tests.io import layouts
+from tests.io.layouts import LAYOUTS, read_matrix
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v2")
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(files, "RETRY_DELAYS", (0.001,) * len(files.RETRY_DELAYS))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@contextmanager
+def serving(server):
+    thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{server.server_address[1]}"
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves ranges of files. Every tenth request fails: with a status, in silence, or half-way."""
+
+    def do_GET(self):
+        server, path = self.server, self.server.folder / unquote(urlsplit(self.path).path)[1:]
+        number = next(server.requests)
+        failure = ("status", "silence", "half")[number // 10 % 3] if number % 10 == 3 else None
+        server.failures += failure is not None
+        if failure == "silence":
+            return
+        if failure == "status" or (server.broken and server.broken in self.path):
+            self.send_error(503 if failure else server.status)
+            return
+        if not path.is_file():
+            self.send_error(404)
+            return
+        body = path.read_bytes()
+        if span := server.ranges and re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", "")):
+            body = body[int(span[1]) : int(span[2] or len(body)) + 1] if span[1] else body[-int(span[2]) :]
+        self.send_response(206 if span else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[: len(body) // 2] if failure else body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def http(tmp_path):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.folder, server.requests, server.failures = tmp_path, itertools.count(), 0
+    server.ranges, server.broken, server.status = True, None, 500
+    with serving(server) as server.url:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """moto's server. With dummy keys and an explicit endpoint, no other address is looked for."""
+    import boto3
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    moto, requests = DomainDispatcherApplication(create_backend_app), itertools.count()
+
+    def application(environment, respond):
+        if environment["REQUEST_METHOD"] != "PUT" and next(requests) % 10 == 3:
+            server.failures += 1
+            respond("503 Slow Down", [("Content-Length", "0")])
+            return []
+        return moto(environment, respond)
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, application, threaded=True)
+    server.failures = 0
+    with serving(server) as endpoint, pytest.MonkeyPatch.context() as patch:
+        nothing = str(tmp_path_factory.mktemp("aws") / "none")
+        patch.delenv("AWS_PROFILE", raising=False)
+        for name, value in {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": nothing,
+            "AWS_SHARED_CREDENTIALS_FILE": nothing,
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        # The client's own retries are off, so that ours are tested.
+        retries = {"retries": {"total_max_attempts": 1}}
+        patch.setitem(
+            fsspec.config.conf,
+            "s3",
+            {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy", "config_kwargs": retries},
+        )
+        server.client = boto3.session.Session("dummy", "dummy").client("s3", endpoint_url=endpoint)
+        server.client.create_bucket(Bucket="atlases")
+        yield server
+
+
+def upload(s3, path):
+    prefix = path.parent.name
+    for file in [file for file in path.rglob("*") if file.is_file()] or [path]:
+        s3.client.put_object(
+            Bucket="atlases", Key=f"{prefix}/{file.relative_to(path.parent)}", Body=file.read_bytes()
+        )
+    return f"s3://atlases/{prefix}/{path.name}"
+
+
+def assert_same_result(url, path):
+    remote, local = (gpucycle.annotate(where, groupby=["tissue"], block_size=40_000) for where in (url, path))
+    assert_frame_equal(remote.cells, local.cells, check_exact=True)
+    assert_frame_equal(remote.groups, local.groups, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["zarr 3 sharded", "zarr 2", "zarr 2 other codec", "h5ad gzip", "h5ad through h5py", "zip", "annbatch"],
+)
+def test_http_gives_the_result_of_a_local_run(cells, layout, http, tmp_path):
+    path = LAYOUTS[layout](cells, tmp_path)
+    assert_same_result(f"{http.url}/{path.name}", path)
+    assert http.failures
+
+
+@pytest.mark.parametrize("layout", ["zarr 3 sharded", "h5ad gzip"])
+def test_s3_gives_the_result_of_a_local_run(cells, layout, s3, tmp_path):
+    path, before = LAYOUTS[layout](cells, tmp_path), s3.failures
+    assert_same_result(upload(s3, path), path)
+    assert s3.failures > before
+
+
+def test_s3_tells_what_is_missing(tiny, s3, tmp_path):
+    path = layouts.to_zarr(tiny, tmp_path, chunks=(3000,))
+    (path / "X/data/c/1").unlink()
+    with pytest.raises(GpucycleError, match=r"X/data of s3://.* chunk 1 is missing"):
+        read_matrix(upload(s3, path))
+    with pytest.raises(GpucycleError, match="nothing at s3://atlases/none"):
+        open_atlas("s3://atlases/none.zarr")
+
+
+def test_matrix_market_and_signed_addresses(tiny, http, tmp_path):
+    assert (read_matrix(f"{http.url}/{layouts.mtx(tiny, tmp_path).name}") != tiny.X).nnz == 0
+    assert (
+        read_matrix(f"{http.url}/{layouts.to_h5ad(tiny, tmp_path).name}?signature=abc") != tiny.X
+    ).nnz == 0
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_failed_request_is_never_an_empty_chunk(tiny, status, http, tmp_path):
+    """An absent chunk of codes is legal, and would put every cell in the first group."""
+    tiny.obs["age #?"] = np.arange(120)
+    atlas = open_atlas(f"{http.url}/{layouts.to_zarr(tiny, tmp_path).name}")
+    assert atlas.numbers("age #?")[7] == 7
+    http.broken, http.status = "tissue/codes", status
+    with pytest.raises(GpucycleError, match=rf"request for .*obs/tissue/codes/c/0 failed: {status}"):
+        atlas.labels("tissue")
+
+
+def test_servers_and_stores_that_cannot_be_read_in_parts(tiny, http, tmp_path):
+    http.ranges = False
+    with pytest.raises(GpucycleError, match="ignores range requests"):
+        open_atlas(f"{http.url}/{layouts.to_h5ad(tiny, tmp_path).name}")
+    (layouts.to_zarr(tiny, tmp_path, 2) / ".zmetadata").unlink()
+    with pytest.raises(GpucycleError, match="no consolidated metadata"):
+        open_atlas(f"{http.url}/atlas.zarr")
+    with pytest.raises(GpucycleError, match="nothing at"):
+        open_atlas(f"{http.url}/other.h5ad")
