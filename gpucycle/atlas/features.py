@@ -7,10 +7,11 @@ from collections import Counter
 
 import numpy as np
 
-from gpucycle.errors import GpucycleError, listing, unknown, warn
+from gpucycle.errors import unknown, warn
 from gpucycle.genes import Genes
 from gpucycle.io.arrow import is_text, to_strings
 from gpucycle.io.frames import Frame
+from gpucycle.io.genomes import choose_genome
 
 _TYPE_COLUMNS = ("feature_types", "feature_type", "type")
 _EXPRESSION = {"gene expression", "gex"}
@@ -21,20 +22,6 @@ _PREFIX = re.compile(
 """What Cell Ranger puts before names in a mixed reference. Seurat turns its underscores into dashes."""
 _MINOR = 0.01
 """A genome with a smaller share of the features is a virus or a transgene, not a second species."""
-
-
-def choose_genome(genomes: list[str], genome: str | None, described: str) -> str:
-    """The genome that the user named, or the only one."""
-    if genome is None:
-        if len(genomes) > 1:
-            raise GpucycleError(
-                f"{described} holds genes of the genomes {listing(genomes)}. Choose one with --genome."
-            )
-        return genomes[0]
-    for name in genomes:
-        if name.lower() == genome.lower().rstrip("_"):
-            return name
-    raise unknown("genome", genome, genomes)
 
 
 def _genomes(text: dict[str, list[str]]) -> list[str] | None:

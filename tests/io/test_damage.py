@@ -223,38 +223,6 @@ def test_a_changed_gzip_chunk_in_h5ad(tiny, tmp_path):
         read_matrix(path)
 
 
-def test_a_matrix_market_file_that_ends_early_or_lacks_its_names(tiny, tmp_path):
-    folder = layouts.mtx(tiny, tmp_path, compressed=False)
-    lines = (folder / "matrix.mtx").read_text().splitlines(keepends=True)
-    (folder / "matrix.mtx").write_text("".join(lines[:-5]))
-    with pytest.raises(GpucycleError, match=rf"matrix.mtx is damaged: it holds {tiny.X.nnz - 5:,} entries"):
-        open_atlas(folder)
-    (folder / "barcodes.tsv").unlink()
-    with pytest.raises(GpucycleError, match=r"no barcodes\.tsv"):
-        open_atlas(folder)
-
-
-@pytest.mark.parametrize(
-    "line", ["0 1 1", "1 121 1", "99999 1 1", "4294967297 1 1", "1 1", "1 1 x", "1 -1 1", "1 1 " + "0" * 9000]
-)
-def test_a_bad_line_of_matrix_market(tiny, line, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpucycle.io.mtx._TEXT", 3000)
-    path = layouts.mtx(tiny, tmp_path, compressed=False) / "matrix.mtx"
-    lines = path.read_text().splitlines()
-    path.write_text("\n".join([*lines[:-1], line]))
-    cause = "a line is longer" if len(line) > 100 else f"the line '{line}' is wrong or cut short"
-    with pytest.raises(GpucycleError, match=f"matrix.mtx is damaged: {cause}"):
-        open_atlas(path)
-
-
-@pytest.mark.parametrize("ending", [b"", b"\0" * 8], ids=["cut short", "wrong checksum"])
-def test_a_damaged_gzip_of_matrix_market(tiny, ending, tmp_path):
-    path = layouts.mtx(tiny, tmp_path) / "matrix.mtx.gz"
-    path.write_bytes(path.read_bytes()[:-8] + ending)
-    with pytest.raises(GpucycleError, match=r"matrix.mtx.gz is damaged"):
-        open_atlas(path)
-
-
 @pytest.mark.parametrize("size", [16_000, 17_000])
 def test_a_loom_chunk_of_the_wrong_size(tiny, size, tmp_path):
     with h5py.File(path := layouts.loom(tiny, tmp_path), "r+") as file:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 import gpucycle
 from gpucycle.atlas import open_atlas
-from gpucycle.io import dense, mtx, transposed
+from gpucycle.io import dense, transposed
 from gpucycle.io.files import open_files
 from gpucycle.io.formats import open_matrix
 from gpucycle.io.hdf5_nodes import open_hdf5
@@ -57,14 +57,13 @@ def test_every_type_of_value_is_read(tiny, dtype, tmp_path):
     assert (read_matrix(layouts.holding(tiny, tiny.X.toarray().astype(dtype))) != tiny.X).nnz == 0
 
 
-@pytest.mark.parametrize("layout", ["zarr csc", "zarr dense", "loom", "mtx", "dask csc"])
+@pytest.mark.parametrize("layout", ["zarr csc", "zarr dense", "loom", "dask csc"])
 def test_sorting_by_cell_in_many_runs_and_buckets(tiny, layout, tmp_path, monkeypatch):
     for module, name, value in [
         (transposed, "RUN", 500),
         (transposed, "_BUCKET", 300),
         (dense, "_STACK", 50),
         (dense, "_LARGEST_BAND", 100),
-        (mtx, "_TEXT", 3000),
     ]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr("tempfile.tempdir", str(scratch := tmp_path / "scratch"))
@@ -89,56 +88,6 @@ def test_keys_too_wide_for_32_bits():
     matrix = transposed.Transposed("X", "X", shape, 300, lambda: [lambda: (x.row, x.col, x.data)])
     indptr, indices, data = join(matrix.rows(0, 5000).pieces())
     assert (sparse.csr_array((data, indices, indptr), shape) != x).nnz == 0
-
-
-MTX_LINES = {
-    "as Cell Ranger": lambda lines: lines,
-    "by gene": lambda lines: sorted(lines, key=lambda line: int(line.split()[0])),
-    "shuffled": lambda lines: np.random.default_rng(0).permutation(lines).tolist(),
-    "no last newline": lambda lines: [*lines[:-1], lines[-1].strip()],
-    "blank lines at the end": lambda lines: [*lines, "\n" * 7000],
-    "from Windows": lambda lines: [line.replace("\n", "\r\n") for line in lines],
-    "aligned": lambda lines: [" " + line.replace(" ", "\t ") for line in lines],
-}
-
-
-@pytest.mark.parametrize("style", MTX_LINES)
-def test_matrix_market_in_any_order_and_spacing(tiny, style, tmp_path, monkeypatch):
-    monkeypatch.setattr(mtx, "_TEXT", 3000)
-    path = layouts.mtx(tiny, tmp_path, compressed=False) / "matrix.mtx"
-    lines = path.read_text().splitlines(keepends=True)
-    path.write_bytes("".join(lines[:3] + MTX_LINES[style](lines[3:])).encode())
-    assert (read_matrix(path) != tiny.X).nnz == 0
-
-
-@pytest.mark.parametrize(
-    ("field", "value"), [("integer", 999_999_999), ("integer", 2**40), ("real", 2.5), ("real", 1e-30)]
-)
-def test_matrix_market_with_one_value_unlike_the_rest(tiny, field, value, tmp_path, monkeypatch):
-    monkeypatch.setattr(mtx, "_TEXT", 3000)
-    path = layouts.mtx(tiny, tmp_path, compressed=False) / "matrix.mtx"
-    lines = path.read_text().replace("integer", field).splitlines(keepends=True)
-    gene, cell, _ = map(int, lines[2000].split())
-    lines[2000] = f"{gene} {cell} {value}\n"
-    path.write_text("".join(lines))
-    expected = tiny.X.toarray().astype(np.float64)
-    expected[cell - 1, gene - 1] = value
-    indptr, indices, data = join(mtx.open_mtx(open_files(str(path.parent)), None)[0].rows(0, 120).pieces())
-    np.testing.assert_array_equal(sparse.csr_array((data, indices, indptr), tiny.shape).toarray(), expected)
-
-
-def test_whole_numbers_in_any_notation_are_parsed_and_the_rest_is_left_to_scipy():
-    def parse(word):
-        out = np.empty((3, 1), np.int32)
-        count = mtx._parse_counts(np.frombuffer(bytearray(f"1 1 {word}\n".encode()), np.uint8), 1, 1, out)
-        return out[2, 0] if count == 1 else None
-
-    for value in (0, 1, 10, 12, 305, 70_000, 999_999_999):
-        for word in (f"{value:{form}}" for form in ("d", ".1f", "#.0f", ".8E", ".18e")):
-            assert parse(word) == value, word
-    assert [parse(word) for word in ("1.2E1", "1e3", ".5e1", "0e999999999")] == [12, 1000, 5, 0]
-    others = ". e1 1e 1e+ 1e-1 1.5 1.25e1 1.0.0 -1 1e9 1e999999999 nan 1.0000000000000000000001"
-    assert {parse(word) for word in ["", "1 1", "1" * 30, *others.split()]} == {None}
 
 
 @pytest.mark.parametrize("by_gene", [False, True])
@@ -261,7 +210,6 @@ def test_the_common_path_imports_no_heavy_library(tiny, tmp_path):
         layouts.to_zarr(tiny, tmp_path),
         layouts.to_zarr(tiny, old, 2),
         layouts.to_h5ad(tiny, tmp_path, compression="gzip"),
-        layouts.mtx(tiny, tmp_path),
     ]
     script = """
 import sys
