@@ -127,7 +127,7 @@ def annotate(
                 "obs": obs,
                 "where": where,
             }
-            atlas = open_atlas(inputs, prefer_counts=not published, names_on=background, **options)
+            atlas = open_atlas(inputs, prefer_counts=not published, **options)
             tables = parse_groupby(groupby, atlas.columns())
             parameters["groupby"] = tables
             several = ["source"] if len(atlas.sources) > 1 else []

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _USUAL_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
 """Where scanpy and Seurat keep the totals from before genes were dropped."""
-_MOLECULES = ("counts", "recoverable")
+_MOLECULES = ("counts", "binary", "recoverable")
 _LARGEST_TOTAL = 1e9
 
 

@@ -26,7 +26,7 @@ _LARGEST_LOG = 30.0
 """No logged value is larger: 2³⁰ reads of one gene in one cell."""
 FEW_GENES = 10_000
 """An X this narrow may have been cut down to its variable genes."""
-_RANK = {"counts": 0, "recoverable": 1, "fractional": 2, "logged": 3}
+_RANK = {"counts": 0, "recoverable": 1, "fractional": 2, "logged": 3, "binary": 4}
 _PART_OF_COUNTS = re.compile(
     r"splic|ambig|nascent|mature|intron|spanning|velo|ambient|background|mask|binned|rank"
     r"|^(m[su]|new|old|(un)?labell?ed)$",
@@ -122,7 +122,7 @@ def _judge_entries(matrix: Matrix, described: str, cells: Any, genes: Any, value
         cause = "is damaged" if _whole(values).all() else "is scaled or integrated"
         return Verdict(None, f"holds negative values, so it {cause}")
     if _whole(values).all():
-        return Verdict(Values("counts"), "binary" if values.max() == 1 else "")
+        return Verdict(Values("binary" if values.max() == 1 else "counts"))
     keys, inverse = np.unique(cells * matrix.shape[1] + genes.astype(np.int64), return_inverse=True)
     _, starts, cells = np.unique(keys // matrix.shape[1], return_index=True, return_inverse=True)
     summed = np.bincount(inverse, values).astype(float)
@@ -270,9 +270,9 @@ def choose_matrix(contents: Contents, layer: str | None, prefer_counts: bool) ->
             continue
         rank = _RANK[verdict.values.kind]
         # Joining data sets fills a layer with zeros for those that lacked it.
-        if verdict.reason == "binary" or (best and verdict.filled < 0.95 * best[3].filled):
-            rank = len(_RANK)
-        elif fuller and name == "raw/X":
+        if best and verdict.filled < 0.95 * best[3].filled:
+            rank = max(_RANK.values())
+        elif fuller and name == "raw/X" and verdict.values.kind != "binary":
             rank = 0
         # Between fractional matrices, one that is called counts beats TPM in X.
         rank = 2 * rank - (rank == 2 and name.startswith("layers/") and bool(_COUNTS.search(name)))
@@ -296,11 +296,6 @@ def choose_matrix(contents: Contents, layer: str | None, prefer_counts: bool) ->
         values, told = Values("logged", log(2)), "logs, used as they stand"
     else:
         told = _describe(values)
-        if verdict.reason == "binary":
-            warn(
-                f"{matrix.name} of {contents.described} holds only zeros and ones, which are taken as "
-                "counts. If they mark detected genes, the index is too high: give the counts."
-            )
         if verdict.guessed_base:
             warn(
                 f"{matrix.name} of {contents.described} looks logged, but its values do not show the "
@@ -315,6 +310,8 @@ def _describe(values: Values) -> str:
         return f"{_BASES[values.log_scale]}, from which the counts are recovered"
     if values.kind == "logged":
         return f"{_BASES[values.log_scale]}, from which counts cannot be recovered"
+    if values.kind == "binary":
+        return "only zeros and ones"
     return "counts" if values.kind == "counts" else "fractional values on a linear scale"
 
 

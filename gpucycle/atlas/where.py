@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpucycle.atlas.stacked import Stacked, strides
 from gpucycle.errors import GpucycleError, listing, unknown, warn
-from gpucycle.io.tables import as_numbers
+from gpucycle.io.arrow import TEXT, is_text, to_numpy
 
 _EXAMPLE = """is_primary_data and tissue in ["lung", "liver"] and `n genes` > 500"""
 _TOKENS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`|(&&?)|(\|\|?)""")
@@ -22,48 +23,77 @@ _ORDER = {ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "gr
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 _TEXT_TESTS = {"startswith": "starts_with", "endswith": "ends_with", "contains": "match_substring_regex"}
 _TRUTH = {"true": True, "false": False}
+_LISTED = 1000
 
 
-def select(expression: str, column: Callable[[str], pa.ChunkedArray], known: list[str]) -> NDArray[np.bool_]:
-    """Which cells satisfy ``expression``.
+class Expression:
+    """Tells which cells of a range satisfy ``text``.
 
     Parameters
     ----------
-    expression
+    text
         Columns, constants, comparisons, ``in``, ``and``, ``or``, ``not``, arithmetic, and the methods
         ``isin``, ``isna``, ``notna``, ``str.startswith``, ``str.endswith`` and ``str.contains``. As in
         pandas, a missing value passes only ``!=`` and ``not in``.
+    flag
+        The option that gave it, for messages.
     column
-        Reads a column. Only those that the expression names are read.
+        Opens a column. Only those that the expression names are read.
     known
         The names of the columns.
     """
-    quoted: dict[str, str] = {}
 
-    def rewrite(match: re.Match[str]) -> str:
+    def __init__(self, text: str, flag: str, column: Callable[[str], Stacked], known: list[str]) -> None:
+        self.text, self.flag, self.column, self.known = text, flag, column, known
+        self.quoted: dict[str, str] = {}
+        self.distinct: dict[Stacked, pa.Array] = {}
+        try:
+            self._tree = ast.parse(f"({_TOKENS.sub(self._rewrite, text)}\n)", mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise GpucycleError(
+                f"Cannot read {flag} {text!r}. Compare with ==, quote labels, and put backticks around "
+                f"column names with spaces, as in: {_EXAMPLE}"
+            ) from None
+
+    def __call__(self, cells: slice) -> NDArray[np.bool_]:
+        return self._evaluate(_Query(self, cells))
+
+    def check(self, n_cells: int) -> None:
+        """Look through the cells until one satisfies the expression, and each of its labels has been seen."""
+        satisfied, unseen = False, None
+        for cells in strides(n_cells):
+            query = _Query(self, cells)
+            satisfied |= bool(self._evaluate(query).any())
+            unseen = {
+                key: list(dict.fromkeys([*(unseen[key] if unseen else ()), *labels]))[:_LISTED]
+                for key, labels in query.unseen.items()
+                if unseen is None or key in unseen
+            }
+            if satisfied and not unseen:
+                return
+        doubts = [
+            f"No cell has {name} {constant!r}. Its values include {listing(labels)}."
+            for (name, constant), labels in (unseen or {}).items()
+        ]
+        if not satisfied:
+            cause = " ".join(doubts) or "Loosen it."
+            raise GpucycleError(f"{self.flag} {self.text!r} selects none of the {n_cells:,} cells. {cause}")
+        for doubt in doubts:
+            warn(f"{self.flag}: {doubt}")
+
+    def _rewrite(self, match: re.Match[str]) -> str:
         if match[2]:
-            quoted[name := f"_backtick_{len(quoted)}"] = match[2]
+            self.quoted[name := f"_backtick_{len(self.quoted)}"] = match[2]
             return f" {name} "
         return match[1] or (" and " if match[3] else " or ")
 
-    try:
-        tree = ast.parse(f"({_TOKENS.sub(rewrite, expression)}\n)", mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise GpucycleError(
-            f"Cannot read --where {expression!r}. Compare with ==, quote labels, and put backticks around "
-            f"column names with spaces, as in: {_EXAMPLE}"
-        ) from None
-    query = _Query(cache(column), known, quoted)
-    try:
-        selected = query.truth(tree).fill_null(False).to_numpy()
-    except (_Unfit, pa.ArrowException, OverflowError, RecursionError) as error:
-        raise GpucycleError(f"Cannot apply --where {expression!r}: {error}. An example: {_EXAMPLE}") from None
-    if not selected.any():
-        cause = " ".join(query.doubts) or "Loosen it."
-        raise GpucycleError(f"--where {expression!r} selects none of the {len(selected):,} cells. {cause}")
-    for doubt in query.doubts:
-        warn(f"--where: {doubt}")
-    return selected
+    def _evaluate(self, query: _Query) -> NDArray[np.bool_]:
+        try:
+            return to_numpy(query.truth(self._tree), np.bool_, False)
+        except (_Unfit, pa.ArrowException, OverflowError, RecursionError) as error:
+            raise GpucycleError(
+                f"Cannot apply {self.flag} {self.text!r}: {error}. An example: {_EXAMPLE}"
+            ) from None
 
 
 class _Unfit(Exception):
@@ -74,33 +104,42 @@ def _is_column(value: object) -> bool:
     return isinstance(value, pa.ChunkedArray)
 
 
-def _is_text(column: pa.ChunkedArray) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def _present(column: pa.ChunkedArray) -> pa.Array:
+    """The distinct values that occur."""
+    values = column.unique()
+    return (values.dictionary_decode() if pa.types.is_dictionary(values.type) else values).drop_null()
+
+
+def _test(column: pa.ChunkedArray, test: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:
+    """Test each value; of a categorical, each category only once."""
+    coded = pa.types.is_dictionary(column.type)
+    chunks = [test(c.dictionary).take(c.indices) if coded else test(c) for c in column.chunks]
+    return pa.chunked_array(chunks, pa.bool_()).fill_null(False)
 
 
 class _Query:
-    """Evaluates nodes to columns, constants or lists of constants."""
+    """Evaluates nodes to constants, lists of constants, or columns of one range of cells."""
 
-    def __init__(
-        self, column: Callable[[str], pa.ChunkedArray], known: list[str], quoted: dict[str, str]
-    ) -> None:
-        self.column, self.known, self.quoted = column, known, quoted
-        self.doubts: list[str] = []
+    def __init__(self, expression: Expression, cells: slice) -> None:
+        self.expression, self.cells = expression, cells
+        self.unseen: dict[tuple[str, str], list[object]] = {}
+        """For each column and label that none of these cells has, the values that they do have."""
 
     def spell(self, node: ast.expr) -> str:
-        return re.sub(r"_backtick_\d+", lambda match: self.quoted.get(match[0], match[0]), ast.unparse(node))
+        quoted = self.expression.quoted
+        return re.sub(r"_backtick_\d+", lambda match: quoted.get(match[0], match[0]), ast.unparse(node))
 
     def truth(self, node: ast.expr) -> pa.ChunkedArray:
         value = self.value(node)
         if _is_column(value):
             if pa.types.is_boolean(value.type):
                 return value
-            if {str(label).lower() for label in value.unique().drop_null().to_pylist()} <= {
-                *_TRUTH,
-                "0",
-                "1",
-            }:
-                return value.cast(pa.bool_())
+            if {str(label).lower() for label in _present(value).to_pylist()} <= {*_TRUTH, "0", "1"}:
+                return _decoded(value).cast(pa.bool_())
         raise _Unfit(f"{self.spell(node)} is not true or false for each cell; compare it with a value")
 
     def value(self, node: ast.expr) -> Any:
@@ -112,7 +151,8 @@ class _Query:
                 if not any(_is_column(value) or isinstance(value, list) for value in values):
                     return values
             case ast.Name() | ast.Attribute():
-                return self.named(self.spell(node))
+                found = self.named(node)
+                return found if isinstance(found, bool) else found.read(self.cells)
             case ast.BoolOp(op, parts):
                 return reduce(
                     pc.and_kleene if isinstance(op, ast.And) else pc.or_kleene, map(self.truth, parts)
@@ -142,21 +182,25 @@ class _Query:
             case ast.Call(
                 ast.Attribute(ast.Attribute(owner, "str"), method), [ast.Constant(value=str() as text)], []
             ) if method in _TEXT_TESTS and _is_column(labels := self.value(owner)):
-                return getattr(pc, _TEXT_TESTS[method])(labels.cast(pa.large_string()), text).fill_null(False)
+                return _test(labels, lambda values: getattr(pc, _TEXT_TESTS[method])(values.cast(TEXT), text))
         raise _Unfit(f"{self.spell(node)} is not supported")
 
-    def named(self, name: str) -> Any:
-        alike = [name] if name in self.known else [key for key in self.known if key.lower() == name.lower()]
+    def named(self, node: ast.expr) -> Stacked | bool:
+        name, known = self.spell(node), self.expression.known
+        alike = [name] if name in known else [key for key in known if key.lower() == name.lower()]
         if len(alike) == 1:
-            column = self.column(alike[0])
-            return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+            return self.expression.column(alike[0])
         if name.lower() in _TRUTH:
             return _TRUTH[name.lower()]
-        raise GpucycleError(f"--where: {unknown('column', name, self.known)} A label needs quotes around it.")
+        raise GpucycleError(
+            f"{self.expression.flag}: {unknown('column', name, known)} A label needs quotes around it."
+        )
 
     def number(self, node: ast.expr, value: Any) -> Any:
         if _is_column(value):
-            return as_numbers(value, f"For --where, {self.spell(node)}") if _is_text(value) else value
+            if is_text(value.type) and isinstance(column := self.named(node), Stacked):
+                return column.numbers(self.cells, f"For {self.expression.flag}, {self.spell(node)}")
+            return _decoded(value)
         try:
             return value if isinstance(value, int | float) else float(value)
         except (TypeError, ValueError):
@@ -178,29 +222,38 @@ class _Query:
             return getattr(pc, _ORDER[type(op)])(a, b).fill_null(False)
         if _is_column(a) and _is_column(b):
             if isinstance(op, ast.In | ast.NotIn):
-                same = pc.is_in(a, b.unique(), skip_nulls=True)
+                among = self.all_values(right)
+                same = _test(a, lambda values: pc.is_in(values, among, skip_nulls=True))
             else:
-                same = pc.equal(a, b).fill_null(False)
+                same = pc.equal(_decoded(a), _decoded(b)).fill_null(False)
         else:
             node, column, wanted = (left, a, b) if _is_column(a) else (right, b, a)
             same = self.among(self.spell(node), column, wanted if isinstance(wanted, list) else [wanted])
         return pc.invert(same) if isinstance(op, ast.NotEq | ast.NotIn | ast.IsNot) else same
 
+    def all_values(self, node: ast.expr) -> pa.Array:
+        """The distinct values of a column in all cells, not only these."""
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(column := self.named(node), Stacked):
+            known = self.expression.distinct
+            if column not in known:
+                parts = [_present(column.read(cells)) for cells in strides(column.length)]
+                known[column] = pa.chunked_array(parts).unique()
+            return known[column]
+        raise _Unfit(f"{self.spell(node)} is neither a list nor a column")
+
     def among(self, name: str, column: pa.ChunkedArray, wanted: list[Any]) -> pa.ChunkedArray:
         """Constants are read in the column's type, so ``cluster == 3`` finds the label ``"3"``."""
-        present = column.unique().drop_null()
-        found = []
+        present = _present(column)
+        found = [present[:0]]
         for constant in (constant for constant in wanted if constant is not None):
             try:
-                same = pc.equal(present, pa.scalar(constant).cast(column.type))
-                if isinstance(constant, bool) and _is_text(column):
+                same = pc.equal(present, pa.scalar(constant).cast(present.type))
+                if isinstance(constant, bool) and is_text(present.type):
                     same = pc.equal(pc.utf8_lower(present), str(constant).lower())
-                hits = present.filter(same).to_pylist()
+                found.append(present.filter(same))
             except pa.ArrowInvalid:
-                hits = []
-            found += hits
-            if not hits and isinstance(constant, str):
-                labels = listing(present[:1000].to_pylist())
-                self.doubts.append(f"No cell has {name} {constant!r}. Its values include {labels}.")
-        same = pc.is_in(column, pa.array(found, column.type))
-        return pc.or_(same, pc.is_null(column, nan_is_null=True)) if None in wanted else same
+                found.append(present[:0])
+            if not len(found[-1]) and isinstance(constant, str):
+                self.unseen[name, constant] = present[:_LISTED].to_pylist()
+        same = _test(column, lambda values: pc.is_in(values, pa.concat_arrays(found)))
+        return pc.or_(same, pc.is_null(_decoded(column), nan_is_null=True)) if None in wanted else same

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+P = ParamSpec("P")
+
+
+def once(function: Callable[P, B]) -> Callable[P, B]:
+    """A function that runs until it first succeeds, and then repeats that result. Other threads wait."""
+    lock = threading.Lock()
+    results: list[B] = []
+
+    def call(*arguments: P.args, **keywords: P.kwargs) -> B:
+        with lock:
+            if not results:
+                results.append(function(*arguments, **keywords))
+            return results[0]
+
+    return call
 
 
 def map_ahead(function: Callable[[A], B], items: Iterable[A], threads: int) -> Iterator[B]:

@@ -210,8 +210,11 @@ class Node(Protocol):
     def array(self) -> Array:
         """The numbers in this array."""
 
-    def text(self, complete: bool = False) -> pa.ChunkedArray:
-        """The strings in this array. If it must be ``complete``, an absent chunk is damage."""
+    def chunk_rows(self) -> int:
+        """The rows in one stored chunk of this array."""
+
+    def text(self, start: int = 0, stop: int | None = None, *, complete: bool = False) -> pa.ChunkedArray:
+        """Strings of this array. If it must be ``complete``, an absent chunk is damage."""
 
     def opened(self) -> AbstractContextManager[Any]:
         """The zarr or h5py object."""

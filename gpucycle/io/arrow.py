@@ -101,8 +101,10 @@ def with_missing(array: pa.Array, missing: NDArray[np.bool_] | None) -> pa.Array
     return pa.Array.from_buffers(array.type, len(array), [_bits(~missing), *array.buffers()[1:]])
 
 
-def to_numpy(array: pa.Array, dtype: Any, missing: Any) -> NDArray[Any]:
+def to_numpy(array: pa.Array | pa.ChunkedArray, dtype: Any, missing: Any) -> NDArray[Any]:
     """A copy of numbers or booleans, with ``missing`` for nulls."""
+    if isinstance(array, pa.ChunkedArray):
+        return np.concatenate([np.empty(0, dtype), *(to_numpy(c, dtype, missing) for c in array.chunks)])
     if array.null_count == len(array):
         return np.full(len(array), missing, dtype)
     validity, data = array.buffers()

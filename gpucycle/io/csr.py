@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,12 +15,15 @@ from gpucycle.errors import GpucycleError
 from gpucycle.io.arrays import Array, Node, Position, child
 from gpucycle.io.damage import damaged
 from gpucycle.io.limits import check_limit
+from gpucycle.io.pages import Pages, page_starts
 from gpucycle.io.types import Block, Piece
 
 PIECE = 3 << 17
 """Entries decoded at a time, unless one chunk holds more: few enough to stay in the CPU's cache."""
 DEVICE_BLOCK = 1 << 29
 """The fewest entries in a block that is on a GPU already: smaller ones cost more to launch than to scan."""
+MOST_ROWS = 1 << 17
+"""The most rows in a block that is not on a GPU, so that shallow cells too take bounded memory."""
 _FEW = 8
 """Entries in a tiny last chunk, and stored zeros that vouch for the absent chunk beside them."""
 
@@ -54,28 +57,38 @@ def check_shape(shape: Any, dtype: np.dtype[Any], name: str) -> tuple[int, int]:
     return int(shape[0]), int(shape[1])
 
 
-def check_indptr(stored: NDArray[Any], n_rows: int, indices: Any, data: Any, name: str) -> NDArray[np.int64]:
-    """Row offsets as int64, checked so that no row reaches outside the other two arrays."""
-    if stored.dtype.kind not in "iu" or indices.dtype.kind not in "iu":
+def _check_arrays(indptr: Any, n_rows: int, indices: Any, data: Any, name: str) -> None:
+    if indptr.dtype.kind not in "iu" or indices.dtype.kind not in "iu":
         raise damaged(name, "its indptr and indices must be integers")
-    if stored.shape != (n_rows + 1,):
-        raise damaged(name, f"its indptr has {stored.size:,} entries, not {n_rows + 1:,}")
+    if indptr.shape != (n_rows + 1,):
+        raise damaged(name, f"the shape of its indptr is {indptr.shape}, not ({n_rows + 1},)")
     if len(data.shape) != 1 or indices.shape != data.shape:
         raise damaged(name, f"its indices have the shape {indices.shape} and its data {data.shape}")
+
+
+def _check_offsets(stored: NDArray[Any], start: int, n_rows: int, total: int, name: str) -> NDArray[np.int64]:
+    """The offsets of the rows from ``start``, checked so that none reaches outside the other two arrays."""
     indptr = stored.astype(np.int64, copy=False)
-    falls = indptr[1:] < indptr[:-1]
+    falls, wrapped = indptr[1:] < indptr[:-1], stored.dtype.itemsize <= 4 and indptr.min() < 0
+    overflow = " and turns negative, as 32-bit offsets do when they overflow" if wrapped else ""
     if falls.any():
-        wrapped = stored.dtype.itemsize <= 4 and indptr.min() < 0
+        raise damaged(name, f"its indptr falls at entry {start + falls.argmax() + 1:,}{overflow}")
+    first, last = int(indptr[0]), int(indptr[-1])
+    if first < 0 or last > total or (first and not start) or (last < total and start + len(indptr) > n_rows):
+        rows = "" if len(indptr) > n_rows else f" between entries {start:,} and {start + len(indptr) - 1:,}"
         raise damaged(
-            name,
-            f"its indptr falls at entry {falls.argmax() + 1:,}"
-            + (" and turns negative, as 32-bit offsets do when they overflow" if wrapped else ""),
-        )
-    if indptr[0] != 0 or indptr[-1] != data.shape[0]:
-        raise damaged(
-            name, f"its indptr runs from {indptr[0]:,} to {indptr[-1]:,}, not from 0 to {data.shape[0]:,}"
+            name, f"its indptr runs from {first:,} to {last:,}{rows}, not from 0 to {total:,}{overflow}"
         )
     return indptr
+
+
+def capped(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The same ranges of rows, with any of more than ``MOST_ROWS`` cut into equal parts."""
+    parts: list[tuple[int, int]] = []
+    for start, stop in spans:
+        count = max(1, -(-(stop - start) // MOST_ROWS))
+        parts += pairwise(start + (stop - start) * k // count for k in range(count + 1))
+    return parts
 
 
 def cut_rows(indptr: NDArray[np.int64], size: int) -> list[tuple[int, int]]:
@@ -152,24 +165,46 @@ class _Window:
         )
 
 
+def _read_range(array: Array, start: int, stop: int) -> NDArray[Any]:
+    return array.read((start, stop))
+
+
+class _Offsets:
+    """A stored ``indptr``, read and checked by range."""
+
+    def __init__(self, array: Array, total: int, limit: str, name: str) -> None:
+        (length,), (chunk,) = array.shape, array.chunks
+        self._pages = Pages(partial(_read_range, array), length, page_starts(length, chunk))
+        self._total, self._limit, self._name = total, limit, name
+
+    def read(self, start: int, stop: int) -> NDArray[np.int64]:
+        stored = np.concatenate(list(self._pages.read(start, stop + 1)))
+        indptr = _check_offsets(stored, start, self._pages.length - 1, self._total, self._name)
+        check_limit(self._limit, int(np.diff(indptr).max(initial=0)), self._name)
+        return indptr
+
+
 @dataclass
 class StoredBlock:
     """Rows of a stored matrix."""
 
     start: int
     stop: int
-    indptr: NDArray[np.int64]
-    """Offsets into the whole stored arrays."""
+    entries: range
+    """Where these rows lie in the whole stored arrays."""
+    offsets: _Offsets
     indices: Array
     data: Array
 
+    @property
+    def indptr(self) -> NDArray[np.int64]:
+        """Offsets into the whole stored arrays. They are read at each use, so that blocks stay small."""
+        return self.offsets.read(self.start, self.stop)
+
     def chunk_numbers(self, array: Array) -> range:
         """The chunks of ``indices`` or ``data`` that hold these rows."""
-        first, last = int(self.indptr[0]), int(self.indptr[-1])
-        return range(
-            first // array.chunks[0],
-            -(-last // array.chunks[0]) if last > first else first // array.chunks[0],
-        )
+        first = self.entries.start // array.chunks[0]
+        return range(first, -(-self.entries.stop // array.chunks[0]) if self.entries else first)
 
     def positions(self, array: Array) -> list[Position]:
         """The same, as ``array.encoded`` and ``array.fetch`` take them."""
@@ -202,27 +237,34 @@ class StoredCsr:
         )
         self.shape = check_shape(shape, self.data.dtype, group.name)
         n_rows, n_columns = self.shape[::-1] if by_gene else self.shape
-        if offsets.shape != (n_rows + 1,):
-            raise damaged(offsets.name, f"its shape is {offsets.shape}, not ({n_rows + 1},)")
-        if self.data.shape != (0,) and next(offsets.fetch([(offsets.grid[0] - 1,)])) is None:
-            raise damaged(offsets.name, "its last chunk is missing")  # Before memory is taken on its word.
-        self.indptr = check_indptr(offsets.read(), n_rows, self.indices, self.data, group.name)
-        self.n_stored = int(self.indptr[-1])
-        longest = int(np.diff(self.indptr).max(initial=0))
-        check_limit("cells" if by_gene else "entries in one cell", longest, group.name)
-        if longest > n_columns and offsets.chunks[0] > 1 and next(offsets.fetch([(0,)])) is None:
+        _check_arrays(offsets, n_rows, self.indices, self.data, group.name)
+        self._n_rows, (self.n_stored,) = n_rows, self.data.shape
+        if self.n_stored and next(offsets.fetch([(offsets.grid[0] - 1,)])) is None:
+            raise damaged(offsets.name, "its last chunk is missing")
+        limit = "cells" if by_gene else "entries in one cell"
+        self._offsets = _Offsets(offsets, self.n_stored, limit, group.name)
+        head = self._offsets.read(0, min(n_rows, max(MOST_ROWS, offsets.chunks[0])))
+        if np.diff(head).max(initial=0) > n_columns and head[1] == 0 and next(offsets.fetch([(0,)])) is None:
             raise damaged(offsets.name, "chunk 0 is missing")
+        self._offsets.read(n_rows, n_rows)
+
+    def _block(self, start: int, indptr: NDArray[np.int64]) -> StoredBlock:
+        first, last = int(indptr[0]), int(indptr[-1])
+        indices, data = (array.part(first, last) for array in (self.indices, self.data))
+        return StoredBlock(start, start + len(indptr) - 1, range(first, last), self._offsets, indices, data)
 
     def rows(self, start: int, stop: int) -> StoredBlock:
-        indptr = self.indptr[start : stop + 1]
-        indices, data = (array.part(int(indptr[0]), int(indptr[-1])) for array in (self.indices, self.data))
-        return StoredBlock(start, stop, indptr, indices, data)
+        return self._block(start, self._offsets.read(start, stop))
 
     def blocks(self, size: int) -> list[Block]:
         chunk = max(self.indices.chunks[0], self.data.chunks[0])
         if chunk > 1 << 20:  # Two blocks decode the chunk at their border, so large chunks need large blocks.
             size = max(size, 8 * chunk)
-        return [self.rows(*span) for span in cut_rows(self.indptr, size)]
+        blocks: list[Block] = []
+        for start, stop in capped([(0, self._n_rows)]):
+            indptr = self._offsets.read(start, stop)
+            blocks += [self._block(start + a, indptr[a : b + 1]) for a, b in cut_rows(indptr, size)]
+        return blocks
 
 
 @dataclass
@@ -255,7 +297,8 @@ class MemoryCsr:
         self.n_stored = int(indptr[-1])
         used = slice(max(self.n_stored, 0))  # SciPy allows spare room after the last row.
         self._indices, self._data = matrix.indices[used], matrix.data[used]
-        self.indptr = check_indptr(indptr, self.shape[0], self._indices, self._data, name)
+        _check_arrays(indptr, self.shape[0], self._indices, self._data, name)
+        self.indptr = _check_offsets(indptr, 0, self.shape[0], len(self._data), name)
 
     def rows(self, start: int, stop: int) -> MemoryBlock:
         if self.on_device:  # Slices would lose the alignment that the kernel's wide loads need.
@@ -265,5 +308,6 @@ class MemoryCsr:
         return MemoryBlock(start, stop, indptr, self._indices[first:last], self._data[first:last])
 
     def blocks(self, size: int) -> list[Block]:
-        size = max(size, DEVICE_BLOCK) if self.on_device else size
-        return [self.rows(*span) for span in cut_rows(self.indptr, size)]
+        if self.on_device:
+            return [self.rows(*span) for span in cut_rows(self.indptr, max(size, DEVICE_BLOCK))]
+        return [self.rows(*span) for span in capped(cut_rows(self.indptr, size))]

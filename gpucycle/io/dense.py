@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpucycle.io.arrays import Array, StoredArray
 from gpucycle.io.codecs import Codecs, inflate_all
-from gpucycle.io.csr import check_shape, on_device, usable
+from gpucycle.io.csr import capped, check_shape, on_device, usable
 from gpucycle.io.damage import reading
 from gpucycle.io.transposed import Entries, Transposed, as_bits, into_rows
 from gpucycle.io.types import Block, Matrix, Piece
@@ -177,7 +177,8 @@ class Dense:
     def blocks(self, size: int) -> list[Block]:
         n_cells, n_genes = self.shape
         step = max(1, size * _COST // max(n_genes, 1) // self._chunk) * self._chunk
-        return [self.rows(start, min(start + step, n_cells)) for start in range(0, n_cells, step)]
+        spans = [(start, min(start + step, n_cells)) for start in range(0, n_cells, step)]
+        return [self.rows(*span) for span in (spans if self.on_device else capped(spans))]
 
 
 def stored_dense(name: str, array: Array, *, by_gene: bool = False) -> Matrix:

@@ -1,22 +1,34 @@
-"""``obs`` and ``var``: tables whose columns are read only when they are asked for."""
+"""``obs`` and ``var``: tables whose columns are read by range, and only when they are asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from gpucycle.errors import GpucycleError
+from gpucycle.io.ahead import once
 from gpucycle.io.arrays import Node, child
 from gpucycle.io.arrow import TEXT, categorical, from_numpy, from_strings, to_strings, with_missing
 from gpucycle.io.damage import damaged, reading
 from gpucycle.io.limits import check_limit
+from gpucycle.io.pages import Pages, page_starts
 
-Column = Callable[[], pa.ChunkedArray]
+ALL = slice(None)
+
+
+class Column(Protocol):
+    """Reads a range of rows, on any thread.
+
+    Every range has the same type and at least one chunk. Each chunk of a categorical has all its
+    categories, even for an empty range.
+    """
+
+    def __call__(self, rows: slice = ALL, /) -> pa.ChunkedArray: ...
 
 
 @dataclass(frozen=True)
@@ -30,21 +42,51 @@ class Frame:
     index_name: str = "_index"
     may_be_text: Callable[[str], bool] = lambda key: True
     """Rules a column out without reading it, where that is possible."""
+    source_column: str | None = None
+    """If the cells come from several inputs, the column that names each one's."""
+
+
+def lazy(open_column: Callable[[], Column]) -> Column:
+    """A column that is opened when it is first read."""
+    opened = once(open_column)
+    return lambda rows=ALL: opened()(rows)
+
+
+def held(load: Callable[[], pa.ChunkedArray]) -> Column:
+    """A column that is loaded whole when it is first read, and then kept."""
+    whole = once(lambda: _one(load()))
+    return lambda rows=ALL: pa.chunked_array([whole()[rows]])
+
+
+def ranged(pages: Pages[pa.Array], empty: pa.Array) -> Column:
+    """A column that is read through ``pages``, and is ``empty`` for no rows."""
+    return lambda rows=ALL: pa.chunked_array(list(pages.read(*rows.indices(pages.length)[:2])) or [empty])
+
+
+def paged(load: Callable[[int, int], pa.Array | pa.ChunkedArray], length: int, chunk: int) -> Column:
+    """A column that ``load(start, stop)`` reads, and that is stored in chunks of ``chunk`` rows."""
+    pages = Pages(lambda start, stop: _one(load(start, stop)), length, page_starts(length, chunk))
+    return lazy(lambda: ranged(pages, _one(load(0, 0))))
 
 
 def as_names(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column as plain text with no nulls."""
-    if column.type == TEXT and not column.null_count:
-        return column
+    if column.type in (TEXT, pa.string()) and not column.null_count:
+        return column if column.type == TEXT else column.cast(TEXT)
     return pa.chunked_array([from_strings(to_strings(column))])
 
 
-def _one(column: pa.ChunkedArray) -> pa.Array:
-    return (
-        column.chunk(0)
-        if column.num_chunks == 1
-        else pa.concat_arrays([pa.nulls(0, column.type), *column.chunks])
-    )
+def names_of(column: Column) -> Column:
+    """The same, by range."""
+    return lambda rows=ALL: as_names(column(rows))
+
+
+def _one(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return pa.concat_arrays([pa.nulls(0, column.type), *column.chunks])
 
 
 def _member(node: Node) -> Node:
@@ -52,34 +94,77 @@ def _member(node: Node) -> Node:
     return node if node.shape is not None else node.get("codes") or child(node, "values")
 
 
-def read_column(node: Node, length: int | None, *, complete: bool = False) -> pa.ChunkedArray:
-    """Decode a plain, categorical or nullable column of ``length`` entries."""
+class _Stored(NamedTuple):
+    """A stored column: how to decode a range of it, its length, and the rows in one chunk."""
+
+    load: Callable[[int, int], pa.Array]
+    length: int
+    chunk: int
+
+    def whole(self) -> pa.Array:
+        return self.load(0, self.length)
+
+
+def _length(node: Node, length: int | None) -> int:
+    if node.shape is None or len(node.shape) != 1 or length not in (None, node.shape[0]):
+        raise damaged(node.name, f"its shape is {node.shape}, not ({length},)")
+    check_limit("cells", node.shape[0], node.name)
+    return node.shape[0]
+
+
+def _coded(codes: Node, length: int | None, categories: pa.Array) -> _Stored:
+    length, array = _length(codes, length), codes.array()
+    return _Stored(lambda *span: categorical(array.read(span), categories), length, array.chunks[0])
+
+
+def _open_column(node: Node, length: int | None, complete: bool = False) -> _Stored:
+    """A plain, categorical or nullable column of ``length`` entries."""
+    if node.shape is not None:
+        length = _length(node, length)
+        if node.is_text:
+            return _Stored(lambda *span: _one(node.text(*span, complete=complete)), length, node.chunk_rows())
+        array = node.array()
+        return _Stored(lambda *span: from_numpy(array.read(span)), length, array.chunks[0])
+    encoding = node.attrs.get("encoding-type", "")
+    if encoding == "categorical":
+        names = child(node, "categories")
+        categories = _open_column(names, None, _member(names).shape != (1,))
+        return _coded(child(node, "codes"), length, categories.whole())
+    if encoding.startswith("nullable-"):
+        values, flags = _open_column(child(node, "values"), length, complete), child(node, "mask")
+        _length(flags, values.length)
+        mask = flags.array()
+        missing = Pages(
+            lambda *span: mask.read(span), values.length, page_starts(values.length, *mask.chunks)
+        )
+
+        def load(start: int, stop: int) -> pa.Array:
+            flags = np.concatenate([np.empty(0, bool), *missing.read(start, stop)])
+            return with_missing(values.load(start, stop), flags.astype(bool, copy=False))
+
+        return values._replace(load=load)
+    element = _read_with_anndata(node)
+    if getattr(element, "ndim", 0) != 1 or length not in (None, len(element)):
+        raise damaged(node.name, f"it is not a column of {length} entries")
+    whole = _one(from_pandas(element))
+    return _Stored(lambda start, stop: whole[start:stop], len(whole), 1)
+
+
+def _column(node: Node, opening: Callable[[], _Stored]) -> Column:
+    """Read a stored column in pages, and blame ``node`` for whatever goes wrong."""
     with reading(node.name):
-        if node.shape is not None:
-            if len(node.shape) != 1 or length not in (None, node.shape[0]):
-                raise damaged(node.name, f"its shape is {node.shape}, not ({length},)")
-            check_limit("cells", node.shape[0], node.name)
-            return (
-                node.text(complete) if node.is_text else pa.chunked_array([from_numpy(node.array().read())])
-            )
-        encoding = node.attrs.get("encoding-type", "")
-        if encoding == "categorical":
-            codes = child(node, "codes")
-            if codes.shape != (length,):
-                raise damaged(codes.name, f"its shape is {codes.shape}, not ({length},)")
-            names = child(node, "categories")
-            categories = read_column(names, None, complete=_member(names).shape != (1,))
-            return pa.chunked_array([categorical(codes.array().read(), _one(categories))])
-        if encoding.startswith("nullable-"):
-            values, mask = read_column(child(node, "values"), length, complete=complete), child(node, "mask")
-            if mask.shape != (len(values),):
-                raise damaged(mask.name, f"its shape is {mask.shape}, not ({len(values)},)")
-            missing = mask.array().read().astype(bool, copy=False)
-            return pa.chunked_array([with_missing(_one(values), missing)]) if missing.any() else values
-        values = _read_with_anndata(node)
-        if getattr(values, "ndim", 0) != 1 or length not in (None, len(values)):
-            raise damaged(node.name, f"it is not a column of {length} entries")
-        return from_pandas(values)
+        stored = opening()
+
+    def load(start: int, stop: int) -> pa.Array:
+        with reading(node.name):
+            return stored.load(start, stop)
+
+    return paged(load, stored.length, stored.chunk)
+
+
+def stored_column(node: Node, length: int | None, *, complete: bool = False) -> Column:
+    """A column of ``length`` entries. If it must be ``complete``, an absent chunk of text is damage."""
+    return lazy(partial(_column, node, partial(_open_column, node, length, complete)))
 
 
 def _read_with_anndata(node: Node) -> Any:
@@ -101,23 +186,19 @@ def stored_frame(node: Node, root: Node) -> Frame:
         (length,) = _member(index).shape or ()
     old = node.get("__categories") if node.attrs.get("encoding-version") != "0.2.0" else None
 
-    def column(key: str) -> pa.ChunkedArray:
+    def column(key: str) -> Column:
         element = child(node, key)
         if old and (categories := old.get(key)):
-            with reading(element.name):
-                return pa.chunked_array(
-                    [categorical(element.array().read(), _one(read_column(categories, None)))]
-                )
-        return read_column(element, length)
+            return _column(element, lambda: _coded(element, length, _open_column(categories, None).whole()))
+        return stored_column(element, length)
 
     def may_be_text(key: str) -> bool:
         element = node.get(key)
         return element is not None and (element.is_text or element.shape is None or old is not None)
 
-    columns: dict[str, Column] = {key: partial(column, key) for key in keys}
-    return Frame(
-        length, lambda: as_names(read_column(index, length, complete=True)), columns, index_name, may_be_text
-    )
+    columns = {key: lazy(partial(column, key)) for key in keys}
+    names = names_of(stored_column(index, length, complete=True))
+    return Frame(length, names, columns, index_name, may_be_text)
 
 
 def _compound_frame(node: Node, root: Node) -> Frame:
@@ -134,23 +215,19 @@ def _compound_frame(node: Node, root: Node) -> Frame:
             with categories.opened() as names:
                 return pa.chunked_array([categorical(values, from_numpy(np.atleast_1d(names[()])))])
 
-    return Frame(
-        length, lambda: as_names(column(index_name)), {key: partial(column, key) for key in keys}, index_name
-    )
+    names = names_of(held(partial(column, index_name)))
+    return Frame(length, names, {key: held(partial(column, key)) for key in keys}, index_name)
 
 
 def frame_of_arrays(length: int, index: Node | None, columns: dict[str, Node]) -> Frame:
     """A table of loose arrays, as loom and Cell Ranger keep them. Without an index, rows are numbered."""
-
-    def names() -> pa.ChunkedArray:
-        return as_names(
-            read_column(index, length) if index else pa.chunked_array([from_numpy(np.arange(length))])
-        )
-
+    names = (
+        stored_column(index, length) if index else paged(lambda *at: from_numpy(np.arange(*at)), length, 1)
+    )
     return Frame(
         length,
-        names,
-        {key: partial(read_column, node, length) for key, node in columns.items()},
+        names_of(names),
+        {key: stored_column(node, length) for key, node in columns.items()},
         may_be_text=lambda key: columns[key].is_text,
     )
 
@@ -176,10 +253,8 @@ def from_pandas(values: Any) -> pa.ChunkedArray:
 
 def table_frame(table: pa.Table, index: str) -> Frame:
     """An Arrow table in memory, whose column ``index`` names the rows."""
-    columns: dict[str, Column] = {
-        key: partial(table.column, key) for key in table.column_names if key != index
-    }
-    return Frame(len(table), lambda: as_names(table[index]), columns)
+    columns = {key: held(partial(table.column, key)) for key in table.column_names if key != index}
+    return Frame(len(table), held(lambda: as_names(table[index])), columns)
 
 
 def memory_frame(table: Any) -> Frame:
@@ -188,10 +263,8 @@ def memory_frame(table: Any) -> Frame:
     def column(key: Any) -> pa.ChunkedArray:
         if list(table.columns).count(key) > 1:
             raise GpucycleError(f"Several columns are named {key!r}. Rename or drop all but one.")
-        lazy = hasattr(table, "to_memory")
-        return from_pandas(table[[key]].to_memory()[key] if lazy else table[key])
+        return from_pandas(table[[key]].to_memory()[key] if hasattr(table, "to_memory") else table[key])
 
-    columns: dict[str, Column] = {str(key): partial(column, key) for key in table.columns}
-    return Frame(
-        table.shape[0], lambda: as_names(from_pandas(table.index)), columns, str(table.index.name or "_index")
-    )
+    columns = {str(key): held(partial(column, key)) for key in table.columns}
+    names = held(lambda: as_names(from_pandas(table.index)))
+    return Frame(table.shape[0], names, columns, str(table.index.name or "_index"))

@@ -21,13 +21,10 @@ from gpucycle.io.arrow import TEXT, from_numpy
 from gpucycle.io.codecs import Codecs
 from gpucycle.io.damage import damaged, reading
 from gpucycle.io.files import Files, LocalFiles
-from gpucycle.io.hdf5_heap import REFERENCE, read_strings
 from gpucycle.io.limits import check_limit
 
 _SLAB = 1 << 17
 """Entries read at a time from a dataset that has no chunks."""
-_MANY_STRINGS = 100_000
-"""Fewer are not worth loading a compiled loop for."""
 _MOST_LISTED = 1 << 23
 """A dataset of more chunks is left to h5py, rather than holding a table of them."""
 _COMPRESSORS = {(): None, (h5py.h5z.FILTER_DEFLATE,): "zlib", (h5py.h5z.FILTER_LZF,): "lzf"}
@@ -122,6 +119,7 @@ class Hdf5Node:
         self.attrs = {key: value for key, value in attrs.items() if not isinstance(value, h5py.Reference)}
         self.shape = (item.shape or ()) if isinstance(item, h5py.Dataset) else None
         self.is_text = self.shape is not None and item.dtype.kind in "OS"
+        self._chunk_rows = item.chunks[0] if self.shape and item.chunks else 1
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
@@ -140,21 +138,14 @@ class Hdf5Node:
         with reading(self.name), self.opened() as group:
             return sorted(group)
 
-    def text(self, complete: bool = False) -> pa.ChunkedArray:
+    def chunk_rows(self) -> int:
+        return self._chunk_rows
+
+    def text(self, start: int = 0, stop: int | None = None, *, complete: bool = False) -> pa.ChunkedArray:
         with reading(self.name), self.opened() as dataset:
-            total, references = len(dataset), None
-            if (
-                total >= _MANY_STRINGS
-                and dataset.dtype.kind == "O"
-                and dataset.file.id.get_create_plist().get_sizes() == (8, 8)
-            ):
-                references = self._recognise(dataset, self._left_to_h5py(dataset, REFERENCE, 0))
-            parts = []
-            for start in range(0, total, _SLAB):
-                stop = min(start + _SLAB, total)
-                part = references and read_strings(self._file.files, references.read((start, stop)))
-                parts.append(part or from_numpy(dataset[start:stop]))
-        return pa.chunked_array(parts, TEXT)
+            stop = len(dataset) if stop is None else stop
+            slabs = (dataset[at : min(at + _SLAB, stop)] for at in range(start, stop, _SLAB))
+            return pa.chunked_array(list(map(from_numpy, slabs)), TEXT)
 
     def array(self) -> Array:
         if not self.shape or self.is_text:

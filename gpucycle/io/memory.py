@@ -17,7 +17,7 @@ from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 from gpucycle.errors import GpucycleError
-from gpucycle.io.csr import MemoryCsr, check_shape, on_device, usable
+from gpucycle.io.csr import MOST_ROWS, MemoryCsr, capped, check_shape, on_device, usable
 from gpucycle.io.dense import Dense, nonzero
 from gpucycle.io.files import LocalFiles
 from gpucycle.io.formats import Contents, open_matrix
@@ -163,7 +163,8 @@ class _DaskRows:
     def blocks(self, size: int) -> list[Block]:
         step = max(1, size * _DENSITY // max(self.shape[1], 1))
         starts = self._edges[np.unique(self._edges // step, return_index=True)[1]].tolist()
-        return [self.rows(*span) for span in pairwise(sorted({*starts, self.shape[0]}))]
+        spans = pairwise(sorted({*starts, self.shape[0]}))
+        return [self.rows(*span) for span in (spans if self.on_device else capped(spans))]
 
 
 @dataclass
@@ -214,5 +215,5 @@ class _Selection:
 
     def blocks(self, size: int) -> list[Block]:
         n_cells = self.shape[0]
-        step = max(1, size * n_cells // max(self.n_stored, 1))
+        step = max(1, min(size * n_cells // max(self.n_stored, 1), MOST_ROWS))
         return [self.rows(start, min(start + step, n_cells)) for start in range(0, n_cells, step)]

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import njit
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from gpucycle import progress
 from gpucycle.errors import GpucycleError
 from gpucycle.io.ahead import map_ahead
-from gpucycle.io.csr import MemoryBlock, MemoryCsr, StoredCsr, cut_rows
+from gpucycle.io.csr import MemoryBlock, MemoryCsr, StoredBlock, StoredCsr, capped, cut_rows
 from gpucycle.io.damage import damaged
 from gpucycle.io.types import Block, Piece
 from gpucycle.machine import usable_cores
@@ -240,7 +240,7 @@ class Transposed:
     def blocks(self, size: int) -> list[Block]:
         spans, n_cells = cut_rows(self._prepare().sum(axis=0), size), self.shape[0]
         edges = [(first << self._shift, min(last << self._shift, n_cells)) for first, last in spans]
-        return [self.rows(start, stop) for start, stop in edges if start < stop]
+        return [self.rows(start, stop) for start, stop in capped(edges) if start < stop]
 
 
 @dataclass
@@ -283,7 +283,7 @@ def from_columns(columns: StoredCsr | MemoryCsr, described: str, shape: tuple[in
     """A CSC matrix, given as the CSR matrix of its genes."""
 
     def batch(block: Block) -> Entries:
-        indptr = columns.indptr[block.start : block.stop + 1]
+        indptr = cast(StoredBlock | MemoryBlock, block).indptr
         size, at = int(indptr[-1] - indptr[0]), 0
         genes = reused("genes", size, np.int32)
         _number_rows(indptr, block.start, genes)

@@ -44,7 +44,10 @@ class Matrix(Protocol):
     on_device: bool
 
     def blocks(self, size: int) -> list[Block]:
-        """Cover all rows, in order, with blocks of about ``size`` stored entries."""
+        """Cover all rows, in order, with blocks of about ``size`` stored entries.
+
+        Unless it is on a GPU, a block has at most ``csr.MOST_ROWS`` rows.
+        """
 
     def rows(self, start: int, stop: int) -> Block:
         """One range of rows."""
@@ -57,10 +60,10 @@ class Values:
     ``counts`` are whole numbers. ``fractional`` values are on a linear scale (TPM, estimated or normalised
     counts). ``recoverable`` values are logs of scaled counts, and come back as
     ``round(expm1(v * log_scale) / expm1(smallest * log_scale))``, with the cell's smallest positive value.
-    ``logged`` values are other logs.
+    ``logged`` values are other logs. ``binary`` values are zeros and ones: counts, or marks of detection.
     """
 
-    kind: Literal["counts", "fractional", "recoverable", "logged"]
+    kind: Literal["counts", "binary", "fractional", "recoverable", "logged"]
     log_scale: float = 0.0
     """For logs, the natural logarithm of their base."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -119,32 +120,41 @@ class ZarrNode:
         with reading(self.name):
             if self.shape is None or self.is_text:
                 raise ValueError("it is not an array of numbers")
-            stored = self._recognise()
-            if stored is not None:
-                return stored
+            if self._stored is not None:
+                return self._stored
             with self.opened() as array:
                 fill = array.fill_value or 0
                 return LibraryArray(self.name, self.shape, array.chunks, array.dtype, fill, self.opened)
 
-    def text(self, complete: bool = False) -> pa.ChunkedArray:
+    def chunk_rows(self) -> int:
         with reading(self.name):
-            stored = self._recognise()
+            if self._stored:
+                return self._stored.chunks[0]
+            with self.opened() as array:
+                return array.chunks[0]
+
+    def text(self, start: int = 0, stop: int | None = None, *, complete: bool = False) -> pa.ChunkedArray:
+        with reading(self.name):
+            stored = self._stored
             if stored is None:
                 with self.opened() as array:
-                    return pa.chunked_array([from_numpy(array[:])])
+                    return pa.chunked_array([from_numpy(array[start:stop])])
             (total,), (size,) = stored.shape, stored.chunks
-            parts = []
-            for k, chunk in enumerate(stored.encoded((k,) for k in range(stored.grid[0]))):
-                count = min(size, total - k * size)
+            stop = total if stop is None else stop
+            numbers, parts = range(start // size, -(-stop // size)), []
+            for k, chunk in zip(numbers, stored.encoded((k,) for k in numbers), strict=True):
+                count = min(size, stop - k * size)
                 if chunk is not None:
                     parts.append(from_vlen_utf8(stored.codecs.expand(chunk), count))
                 elif complete:
                     raise ValueError(f"chunk {k} is missing")
                 else:
                     parts.append(from_strings([stored.fill or ""] * count))
-            return pa.chunked_array(parts, TEXT)
+            return pa.chunked_array(parts, TEXT)[start % size :]
 
-    def _recognise(self) -> ZarrArray | None:
+    @cached_property
+    def _stored(self) -> ZarrArray | None:
+        """This array, if we can read its chunks ourselves."""
         layout = (_layout_v2 if self._v2 else _layout_v3)(self._meta) if self.shape else None
         if layout is None or self.shape is None:
             return None

@@ -172,7 +172,7 @@ def _check_library(atlas: Atlas, key: str, library: NDArray[np.float64], totals:
     for source in atlas.sources:
         own = slice(source.start, source.start + source.matrix.shape[0])
         if (
-            source.values.kind in ("counts", "recoverable")
+            source.values.kind in ("counts", "binary", "recoverable")
             and np.mean(library[own] < 0.5 * totals[own]) > 0.5
         ):
             raise GpucycleError(

@@ -102,8 +102,7 @@ def test_binned_values_are_not_taken_for_counts(counts):
     adata.layers["X_binned"] = (adata.X * 5).ceil()
     assert gpucycle.annotate(adata).run["inputs"][0]["matrix"] == "X"
     adata.layers["detected"] = adata.X > 0
-    with pytest.warns(GpucycleWarning, match="zeros and ones"):
-        gpucycle.annotate(adata, layer="detected")
+    assert gpucycle.annotate(adata, layer="detected").run["inputs"][0]["values"] == "binary"
 
 
 def test_a_layer_that_only_one_joined_set_had(counts, expected):

@@ -1,20 +1,26 @@
 """Columns of ``obs``, and many inputs as one atlas."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import anndata
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import zarr
 from pandas.testing import assert_frame_equal
 
 import gpucycle
 from gpucycle import GpucycleError
-from gpucycle.atlas import open_atlas
+from gpucycle.atlas import CellTable, open_atlas, stacked
 from gpucycle.errors import GpucycleWarning
+from gpucycle.io import pages
 from gpucycle.io.arrow import to_labels
+from gpucycle.io.codecs import Codecs
 from gpucycle.io.limits import LIMITS
+from gpucycle.io.parquet import parquet_frame
 from tests.io import layouts
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v2")
@@ -161,3 +167,78 @@ def test_repeated_cells_are_warned_of_until_they_are_left_out(tiny):
     with warnings.catch_warnings():
         warnings.simplefilter("error", GpucycleWarning)
         assert open_atlas(tiny, where="is_primary_data == True").selected.sum() == 90
+
+
+@pytest.mark.parametrize("save", SAVES)
+def test_any_range_of_cells_is_that_part_of_the_whole(tiny, save, tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "_FEWEST_ROWS", 7)
+    monkeypatch.setattr(stacked, "STRIDE", 11)
+    rng = np.random.default_rng(0)
+    tiny.obs["day"] = rng.choice([10, 2, 1], 120)
+    tiny.obs["age"] = pd.array(rng.choice([5, 7, None], 120), "Int64")
+    inputs = {"a": tiny[:50].copy(), "b": tiny[50:51].copy(), "c": tiny[51:].copy()}
+    inputs["c"].obs["day"] = inputs["c"].obs["day"].astype(str).astype("category")
+    del inputs["b"].obs["age"]
+    for label, part in inputs.items():
+        (tmp_path / label).mkdir()
+        inputs[label] = SAVES[save](part, tmp_path / label)
+    atlas = open_atlas(inputs, where="day > 1 and tissue != 'gut'")
+    expected = tiny.obs.assign(source=["a"] * 50 + ["b"] + ["c"] * 69)
+    expected.loc["c50", "age"] = None
+    with pytest.warns(GpucycleWarning, match="missing from 'b'"):
+        assert atlas.categories("age") == ["5", "7"]
+    assert atlas.categories("day") == ["1", "2", "10"]
+    for cells in [slice(0, 0), slice(50, 51), slice(3, 50), slice(45, 99), slice(119, 500), slice(None)]:
+        own = expected[cells]
+        assert atlas.cell_names(cells).to_pylist() == own.index.tolist()
+        assert atlas.where(cells).tolist() == ((own["day"] > 1) & (own["tissue"] != "gut")).tolist()
+        for key in own:
+            labels = [None if pd.isna(value) else str(value) for value in own[key]]
+            assert [[*atlas.categories(key), None][code] for code in atlas.codes(key, cells)] == labels
+            assert atlas.column(key, cells).type == atlas.column(key).type
+            assert atlas.column(key, cells).to_pylist() == atlas.column(key)[cells].to_pylist()
+        for key in ("day", "age"):
+            np.testing.assert_array_equal(atlas.numbers(key, cells), own[key].astype(float))
+
+
+def test_neighbouring_ranges_decode_each_chunk_once_in_bounded_memory(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(pages, "BUDGET", 0)
+    monkeypatch.setattr(pages, "_cache", pages._Cache())
+    path = layouts.to_zarr(tiny, tmp_path)
+    names = np.array([name.ljust(1000) for name in tiny.obs_names], np.dtypes.StringDType())
+    zarr.create_array(path, name="obs/_index", data=names, chunks=(20,), overwrite=True)
+    atlas, decoded, expand = open_atlas(path), [], Codecs.expand
+    monkeypatch.setattr(Codecs, "expand", lambda *arguments: decoded.append(1) or expand(*arguments))
+    with ThreadPoolExecutor(4) as pool:
+        for start in range(0, 120, 12):
+            found = pool.map(atlas.cell_names, [slice(k, k + 3) for k in range(start, start + 12, 3)])
+            assert [name.as_py() for part in found for name in part] == names[start : start + 12].tolist()
+    assert len(decoded) == 6
+    atlas.cell_names(slice(0, 3))
+    assert len(decoded) == 7, "the first chunk must have been let go"
+
+
+def test_parquet_files_are_read_through_their_row_groups(tmp_path):
+    parts = [(["b", "a"], "x"), ([], "y"), (["c", None, "b"], "z")]
+    tables = [
+        pa.table(
+            {
+                "cell": pa.array([f"{source}{k}" for k in range(len(labels))], pa.string()),
+                "kind": pa.array(labels, pa.string()).dictionary_encode(),
+                "n": np.arange(len(labels)),
+            }
+        )
+        for labels, source in parts
+    ]
+    with pq.ParquetWriter(path := tmp_path / "cells.parquet", tables[0].schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+    cells = CellTable([("result", parquet_frame(path, "cell"))])
+    assert cells.columns() == ["kind", "n"]
+    assert cells.cell_names(slice(1, 3)).to_pylist() == ["x1", "z0"]
+    assert cells.categories("kind") == ["b", "a", "c"]
+    assert cells.codes("kind", slice(1, 5)).tolist() == [1, 2, -1, 0]
+    assert cells.numbers("n", slice(3, 5)).tolist() == [1, 2]
+    with pytest.raises(GpucycleError, match="--control \"kind == 'd'\" selects none of the 5 cells"):
+        cells.condition("kind == 'd'", "--control")

@@ -18,7 +18,7 @@ from zarr import codecs
 
 from gpucycle import GpucycleError
 from gpucycle.atlas import open_atlas
-from gpucycle.io import hdf5_heap, hdf5_nodes
+from gpucycle.io import hdf5_heap
 from gpucycle.io.arrays import LibraryArray, StoredArray
 from gpucycle.io.files import open_files
 from gpucycle.io.formats import open_matrix
@@ -157,22 +157,6 @@ def test_unusual_codecs_go_through_zarr(settings, tmp_path):
     ours = open_zarr(open_files(str(tmp_path))).array()
     assert isinstance(ours, LibraryArray)
     np.testing.assert_array_equal(ours.read((1, 6), (3, 10)), values[1:6, 3:10])
-
-
-@pytest.mark.parametrize(
-    "settings", [{}, {"chunks": (700,)}, {"compression": "gzip"}, {"compression": "lzf"}]
-)
-def test_strings_from_the_heap_are_those_that_h5py_reads(settings, tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    strings = np.array(["é" * n + str(k) * (k % 3) for k, n in enumerate(rng.integers(0, 30, 5000))], object)
-    strings[1234] = "long" * 30_000
-    with h5py.File(path := tmp_path / "a.h5", "w") as file:
-        dataset = file.create_dataset("a", data=strings, dtype=h5py.string_dtype(), **settings)
-        strings[100:200] = dataset[100:200] = strings[300:400]  # Rewriting leaves holes in the heap.
-    monkeypatch.setattr(hdf5_nodes, "_MANY_STRINGS", 0)
-    monkeypatch.setattr(hdf5_nodes, "_SLAB", 999)
-    monkeypatch.delattr(hdf5_nodes, "from_numpy")  # h5py must not be needed.
-    assert open_hdf5(open_files(str(path)), "a").text().to_pylist() == strings.tolist()
 
 
 def lzf_dataset(path, **settings):

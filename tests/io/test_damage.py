@@ -164,7 +164,7 @@ def test_a_damaged_matrix_in_memory(tiny):
     [
         ("X", {"attributes": {"encoding-type": "csr_matrix", "shape": [10**12, 200]}}, "claims .* cells"),
         ("X", {"attributes": {"encoding-type": "csr_matrix", "shape": [120, 10**9]}}, "claims .* genes"),
-        ("X", {"attributes": {"encoding-type": "csr_matrix", "shape": [10**8, 200]}}, "X/indptr .* shape"),
+        ("X", {"attributes": {"encoding-type": "csr_matrix", "shape": [10**8, 200]}}, "shape of its indptr"),
         (
             "X",
             {"attributes": {"encoding-type": "csr_matrix", "shape": [120, 201]}},

@@ -15,7 +15,7 @@ from scipy import sparse
 
 import gpucycle
 from gpucycle.atlas import open_atlas
-from gpucycle.io import dense, transposed
+from gpucycle.io import csr, dense, transposed
 from gpucycle.io.files import open_files
 from gpucycle.io.formats import open_matrix
 from gpucycle.io.hdf5_nodes import open_hdf5
@@ -220,3 +220,19 @@ atlas.cell_names(), atlas.labels("tissue"), atlas.labels("source")
 print(sorted({"pandas", "anndata", "zarr", "scipy.sparse", "dask", "pyarrow.compute"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script, *paths], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "dense"])
+@pytest.mark.parametrize("stored", [False, True])
+def test_blocks_of_shallow_cells_have_few_rows(tiny, form, stored, tmp_path, monkeypatch):
+    monkeypatch.setattr(csr, "MOST_ROWS", 7)
+    expected = tiny.X.toarray()
+    tiny.X = expected if form == "dense" else tiny.X.asformat(form)
+    blocks = open_atlas(layouts.to_zarr(tiny, tmp_path) if stored else tiny).sources[0].matrix.blocks(10**9)
+    assert max(block.stop - block.start for block in blocks) <= 7
+    indptr, indices, data = join(
+        piece for block in pickle.loads(pickle.dumps(blocks)) for piece in block.pieces()
+    )
+    np.testing.assert_array_equal(
+        sparse.csr_array((data, indices, indptr), expected.shape).toarray(), expected
+    )

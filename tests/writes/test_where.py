@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
-from gpucycle.atlas.where import select
+from gpucycle.atlas import CellTable, stacked
 from gpucycle.errors import GpucycleError, GpucycleWarning
+from gpucycle.io.frames import memory_frame
 
 rng = np.random.default_rng(0)
 OBS = pd.DataFrame(
@@ -16,14 +16,21 @@ OBS = pd.DataFrame(
         "percent.mt": rng.choice([0.1, 0.2, 0.7, np.nan], 200).astype(np.float32),
         "cell type": rng.choice(["T", "B"], 200),
         "leiden": pd.Categorical(rng.choice(["1", "2", "10"], 200)),
+        "rare": ["1"] * 199 + ["10"],
         "doublet": pd.Categorical(rng.choice(["True", "False"], 200)),
     }
 )
-TABLE = pa.Table.from_pandas(OBS)
+pytestmark = pytest.mark.filterwarnings("ignore:is_primary_data marks")
 
 
-def run(expression):
-    return select(expression, TABLE.column, TABLE.column_names)
+@pytest.fixture(autouse=True, params=[7, 200])
+def stride(request, monkeypatch):
+    """The result must not depend on the ranges in which cells are looked at."""
+    monkeypatch.setattr(stacked, "STRIDE", request.param)
+
+
+def run(expression, obs=OBS):
+    return CellTable([("a", memory_frame(obs))], where=expression).selected
 
 
 @pytest.mark.parametrize(
@@ -45,6 +52,7 @@ def run(expression):
         "not `percent.mt` > 0.15",
         "`cell type` == 'T' and n_genes / 2 + 1 > 3 * 50",
         "n_genes * `percent.mt` > 100",
+        "leiden in rare",
         "tissue.isna() | `percent.mt`.isna()",
         "tissue.notna() and donor.isin(['d1', 'x3'])",
         "donor.str.startswith('d') and ~donor.str.contains('[2-9]')",
@@ -98,4 +106,4 @@ def test_faults_are_named(expression, message):
 
 def test_a_thousands_separator_is_not_taken_for_a_decimal_point():
     with pytest.raises(GpucycleError, match="thousands separator"):
-        select("umis < 1000", {"umis": pa.chunked_array([["900", "1.037"]])}.get, ["umis"])
+        run("umis < 1000", pd.DataFrame({"umis": ["900", "1.037"]}))

@@ -20,7 +20,7 @@ from gpucycle.io.arrow import from_strings
 from gpucycle.io.csr import check_shape
 from gpucycle.io.damage import reading
 from gpucycle.io.files import Files, RemoteFiles
-from gpucycle.io.frames import Column, Frame
+from gpucycle.io.frames import Column, Frame, held
 from gpucycle.io.transposed import Entries, Transposed, reused
 
 _TEXT = 1 << 22
@@ -161,7 +161,7 @@ def _table(files: Files, prefix: str, *stems: str) -> list[list[str]]:
 
 def _column(rows: list[list[str]], k: int) -> Column:
     column = pa.chunked_array([from_strings(row[k] if k < len(row) else "" for row in rows)])
-    return lambda: column
+    return held(lambda: column)
 
 
 def open_mtx(files: Files, key: str | None) -> tuple[Transposed, Frame, Frame] | None:

@@ -46,7 +46,7 @@ def write_counts(atlas: Atlas, root: zarr.Group, folder: Path, threads: int) -> 
     """Write the matrix as ``X`` of the store ``root``, which lies in ``folder``. Return its values' type."""
     # No narrower than int32: scanpy's QC metrics and SciPy's arithmetic add in the matrix's own type and
     # would wrap in silence, while shuffled bytes of zeros cost little to store or decode.
-    whole = all(source.values.kind == "counts" for source in atlas.sources)
+    whole = all(source.values.kind in ("counts", "binary") for source in atlas.sources)
     value_type = np.dtype(np.int32 if whole else np.float32)
     while True:
         try:

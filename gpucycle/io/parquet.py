@@ -1,0 +1,51 @@
+"""A Parquet file as a table of cells, read through its row groups."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gpucycle.io.damage import reading
+from gpucycle.io.frames import Column, Frame, lazy, names_of, ranged
+from gpucycle.io.pages import Pages
+
+
+def parquet_frame(path: str | os.PathLike[str], index: str) -> Frame:
+    """The columns of a file, of which ``index`` names the rows. Dictionary columns are categoricals."""
+    with reading(str(path)):
+        metadata = pq.read_metadata(path)
+        with pq.ParquetFile(path, metadata=metadata) as file:
+            schema = file.schema_arrow
+    sizes = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
+    groups = {start: k for k, start in enumerate(accumulate([0, *sizes[:-1]])) if sizes and sizes[k]}
+
+    def read_group(key: str, start: int) -> pa.Array:
+        with reading(f"{key} of {path}"), pq.ParquetFile(path, metadata=metadata) as file:
+            return file.read_row_group(groups[start], [key], use_threads=False)[key].combine_chunks()
+
+    def open_column(key: str) -> Column:
+        with reading(str(path)):
+            kind = schema.field(key).type
+        if not pa.types.is_dictionary(kind):
+            pages = Pages(lambda start, _: read_group(key, start), metadata.num_rows, list(groups))
+            return ranged(pages, pa.nulls(0, kind))
+
+        categories = pa.nulls(0, kind.value_type)
+        for start in groups:  # Each row group has a dictionary of its own.
+            categories = pa.concat_arrays([categories, read_group(key, start).dictionary]).unique()
+
+        def recoded(start: int, _: int) -> pa.Array:
+            own = read_group(key, start)
+            codes = pc.index_in(own.dictionary, categories).take(own.indices)
+            return pa.DictionaryArray.from_arrays(codes, categories)
+
+        empty = pa.DictionaryArray.from_arrays(pa.nulls(0, pa.int32()), categories)
+        return ranged(Pages(recoded, metadata.num_rows, list(groups)), empty)
+
+    columns = {key: lazy(partial(open_column, key)) for key in schema.names if key != index}
+    return Frame(metadata.num_rows, names_of(lazy(partial(open_column, index))), columns, index)
