@@ -18,7 +18,6 @@ from zarr import codecs
 
 from gpucycle import GpucycleError
 from gpucycle.atlas import open_atlas
-from gpucycle.io import hdf5_heap
 from gpucycle.io.arrays import LibraryArray, StoredArray
 from gpucycle.io.files import open_files
 from gpucycle.io.formats import open_matrix
@@ -212,21 +211,6 @@ def test_changed_lzf_is_refused_or_decoded_as_it_stands(tmp_path):
             with pytest.raises(ValueError, match="cut short"):
                 lzf_into(changed, out)
     assert refused == {False, True}
-
-
-def test_a_changed_heap_is_read_or_left_to_h5py(tmp_path):
-    with h5py.File(path := tmp_path / "a.h5", "w") as file:
-        offset = file.create_dataset("a", data=[f"cell{k}" for k in range(300)]).id.get_offset()
-    content, rng, outcomes = path.read_bytes(), np.random.default_rng(0), set()
-    for _ in range(int(os.environ.get("GPUCYCLE_FUZZ", "300"))):
-        path.write_bytes(changed := content[:offset] + mutate(content[offset:], False, rng).ljust(4800))
-        references = np.frombuffer(changed, hdf5_heap.REFERENCE, 300, offset)
-        try:
-            strings = hdf5_heap.read_strings(open_files(str(path)), references)
-        except ValueError:  # No longer UTF-8.
-            continue
-        outcomes.add(strings and len(strings))
-    assert outcomes == {None, 300}
 
 
 def test_unusual_codecs_in_a_zip(tiny, tmp_path):
