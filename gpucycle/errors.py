@@ -1,27 +1,43 @@
-"""The errors and warnings that users see."""
+"""The errors, warnings and log messages that users see. None of them shows a URL's credentials."""
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 
+from gpucycle.credentials import redact
 
-class GpucycleError(ValueError):
+
+class _Redacted(Exception):
+    def __init__(self, *args: object) -> None:
+        super().__init__(*redact(args))
+
+
+class GpucycleError(_Redacted, ValueError):
     """A fault that the user can mend. The message names the cause and the fix."""
 
 
-class GpucycleWarning(UserWarning):
+class GpucycleWarning(_Redacted, UserWarning):
     """Doubtful input that still gives a result."""
 
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("gpucycle").addFilter(_redact_record)
 
 _recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 
 
 def warn(message: str) -> None:
     """Warn the user, and record the message for ``run.json``. Call it on the driver, not in a task."""
+    message = redact(message)
     recorded = _recorded.get()
     if recorded is not None:
         if message in recorded:

@@ -5,18 +5,34 @@ from __future__ import annotations
 import gc
 import io
 import os
-import signal
 import sys
+import traceback
+from contextlib import suppress
 
 import click
 
 from gpucycle import __version__
 from gpucycle.cli.commands import COMMANDS
+from gpucycle.cli.stopping import stop_on_signals
 from gpucycle.cli.terminal import INTERRUPTED
+from gpucycle.credentials import redact
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # It quotes the argument at fault.
+            message = error.format_message()
+            if redact(message) == message:
+                raise
+            raise click.UsageError(redact(message), error.ctx) from None
 
 
 @click.group(
-    commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_Commands,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def app() -> None:
@@ -25,7 +41,8 @@ def app() -> None:
 
 def main() -> None:
     """Run a command, and end the process."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop cleans up like Ctrl-C
+    stop_on_signals()
+    sys.excepthook = lambda _, error, __: sys.stderr.writelines(redact(traceback.format_exception(error)))
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     # Our own threads use the cores. OpenBLAS's would spin on them for 0.1 s after each small product.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -37,7 +54,8 @@ def main() -> None:
         # Everything is written and closed. Tearing the interpreter down would take a tenth of a small run,
         # and after Ctrl-C would wait for tasks that are still reading. Only semaphores need it.
         if stop.code == INTERRUPTED or "multiprocessing.resource_tracker" not in sys.modules:
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError):  # The terminal may be gone.
+                    stream.flush()
             os._exit(int(stop.code or 0))
         raise

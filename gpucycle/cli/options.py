@@ -8,6 +8,8 @@ from typing import Any
 from click import Path as PathType
 from click import argument, option
 
+from gpucycle.io.write.places import place
+
 PATH = PathType(path_type=Path, readable=False)
 setting = partial(option, show_default=True)
 
@@ -17,7 +19,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 inputs = argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PathType(readable=False))
-out = option("-o", "--out", metavar="OUT", type=PATH, required=True, help="The folder to write.")
+out = option("-o", "--out", metavar="OUT", type=place, required=True, help="The folder or URL to write.")
 report = setting("--report/--no-report", default=True, help="Write report.html.")
 groupby = partial(
     option,

@@ -14,11 +14,12 @@ from typing import Any
 import click
 
 from gpucycle import progress
+from gpucycle.credentials import redact
 from gpucycle.errors import GpucycleError, GpucycleWarning
 
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 INTERRUPTED = 130
-_MOST_ROWS = 40
+_MOST_ROWS, _WIDEST_LABEL = 40, 60
 _CONTROL = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
 
@@ -31,6 +32,8 @@ def command(function: Callable[..., None]) -> click.Command:
         progress.display.set(_bar if sys.stderr.isatty() and not quiet else None)
         logger, handler = logging.getLogger("gpucycle"), logging.StreamHandler()
         logger.addHandler(handler)
+        silence = logging.NullHandler()  # for libraries' logs, as for their warnings
+        logging.root.addHandler(silence)
         logger.setLevel(logging.WARNING if quiet else logging.INFO)
         try:
             with warnings.catch_warnings():
@@ -41,11 +44,12 @@ def command(function: Callable[..., None]) -> click.Command:
         except BrokenPipeError:
             raise  # Click ends quietly
         except (GpucycleError, OSError) as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(redact(str(error))) from None
         except KeyboardInterrupt:
             raise SystemExit(INTERRUPTED) from None
         finally:
             logger.removeHandler(handler)
+            logging.root.removeHandler(silence)
 
     quiet = click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors.")
     return quiet(click.command(short_help=str(function.__doc__).partition("\n")[0])(run))
@@ -67,7 +71,7 @@ def _bar(title: str, n_tasks: int) -> Iterator[progress.Advance]:
 def say(text: str) -> None:
     """Print a line, unless ``--quiet``."""
     if not _quiet.get():
-        click.echo(text)
+        click.echo(redact(text))
 
 
 def show_table(columns: Mapping[str, Any]) -> None:
@@ -94,4 +98,11 @@ def _cell(value: Any) -> str:
         return ""
     if isinstance(value, float):
         return f"{value:.3f}"
-    return f"{value:,}" if type(value) is int else str(value).translate(_CONTROL)
+    return f"{value:,}" if type(value) is int else _shortened(str(value).translate(_CONTROL))
+
+
+def _shortened(label: str) -> str:
+    """Without its middle if it is long, since labels often differ only at their ends."""
+    half = _WIDEST_LABEL // 2
+    label = redact(label)
+    return label if len(label) <= _WIDEST_LABEL else f"{label[:half]}…{label[1 - half :]}"

@@ -81,7 +81,10 @@ class Cluster:
                 f"Several workers died on one task, the last at {error.last_worker.address}. Read their "
                 "logs: if they ran out of memory, give each more, or fewer threads."
             ) from error
-        except (CancelledError, CommClosedError) as error:
+        except Exception as error:
+            # A client that has lost its scheduler fails in many ways, by what it was doing at that moment.
+            if self._client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+                raise
             raise GpucycleError(
                 f"The Dask scheduler at {self._address} went away or dropped the work. Run again."
             ) from error
@@ -130,8 +133,19 @@ class Cluster:
         return answers
 
     def close(self) -> None:
-        if self._own_client:
+        if not self._own_client:
+            return
+
+        def drop(_: logging.LogRecord) -> bool:
+            return False
+
+        # A client that is trying to reach a lost scheduler logs a traceback when it is told to stop.
+        clients_log = logging.getLogger("distributed.client")
+        clients_log.addFilter(drop)
+        try:
             self._client.close()
+        finally:
+            clients_log.removeFilter(drop)
 
 
 def _connect(scheduler: Any) -> Client:
@@ -145,7 +159,7 @@ def _connect(scheduler: Any) -> Client:
         raise GpucycleError(
             f"No Dask scheduler answers at {scheduler}: {error}. Check the address, or leave out "
             "--scheduler to run on this machine."
-        ) from error
+        ) from None  # Dask's own error would show a password in the address.
 
 
 @dataclass(repr=False)

@@ -1,90 +1,151 @@
-"""Output that appears whole or not at all."""
+"""Output that appears whole or not at all, in a local folder or behind a URL."""
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import gettempdir
 
-from gpucycle.errors import GpucycleError, listing
-from gpucycle.io.write.scratch import replacing, scratch_beside
+from gpucycle.errors import GpucycleError
+from gpucycle.io.write.places import Url, place
+from gpucycle.io.write.scratch import abandoned, remove, replacing, scratch_beside, sweep
+from gpucycle.results.bucket import Bucket
+from gpucycle.results.manifest import (
+    FORMAT_VERSION,
+    REPORT,
+    RUN,
+    Read,
+    earlier_files,
+    is_report,
+    listed_files,
+    refuse_others,
+    write_run,
+)
 
-FORMAT_VERSION = 1
-_USUAL = ("cells.parquet", "groups.csv", "run.json", "report.html")
+__all__ = ["FORMAT_VERSION", "check_out", "recover", "replacing_report", "write_run", "writing"]
+
+Out = str | os.PathLike[str]
+_USUAL = ("cells.parquet", "groups.csv", RUN, REPORT)
+_INSIDE = "result"
+"""What the scratch folder inside an existing OUT is named after."""
 
 
 def check_out(
-    out: str | os.PathLike[str], command: str = "annotate", names: Collection[str] = _USUAL
-) -> Path:
+    out: Out, command: str = "annotate", names: Collection[str] = _USUAL, *, report: bool = True
+) -> Path | Url:
     """Refuse a folder that cannot be written, or where ``names`` would replace the user's own files."""
-    path = Path(os.path.realpath(Path(out).expanduser()))
+    names = {*names} if report else {*names} - {REPORT}
+    if isinstance(where := place(out), Url):
+        Bucket(where).check(command, names)
+        return where
+    path = Path(os.path.realpath(where.expanduser()))
     try:
-        _check_folder(path, out, command, names)
+        if path.is_symlink() or (path.exists() and not path.is_dir()):
+            raise GpucycleError(f"{out} is a file. Give -o a folder.")
+        nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise GpucycleError(f"Cannot write {out}: {nearest} is not a writable folder. Change -o.")
+        recover(path)
+        others = {*names} - earlier_files(_reader(path), command)
+        refuse_others(out, command, [name for name in others if os.path.lexists(path / name)])
     except OSError as error:
         raise GpucycleError(f"Cannot write {out}: {error.strerror}. Change -o.") from error
     return path
 
 
-def _check_folder(path: Path, out: object, command: str, names: Collection[str]) -> None:
-    if (path.exists() or path.is_symlink()) and not path.is_dir():
-        raise GpucycleError(f"{out} is a file. Give -o a folder.")
-    if others := [
-        name for name in sorted({*names} - _earlier_files(path, command)) if (path / name).exists()
-    ]:
-        raise GpucycleError(
-            f"{out} holds {listing(others)}, not from an earlier `gpucycle {command}`. Choose another -o."
-        )
-    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise GpucycleError(f"Cannot write {out}: {nearest} is not a writable folder. Change -o.")
-
-
-def _earlier_files(folder: Path, command: str) -> set[str]:
-    try:
-        run = json.loads((folder / "run.json").read_bytes())
-        ours = run["format"] == "gpucycle-result" and run["command"] == command
-        return {*run["files"], "run.json", "report.html"} if ours else set()
-    except (OSError, ValueError, LookupError, TypeError):
-        return set()
-
-
-def write_run(folder: Path, run: Mapping[str, Any], command: str = "annotate") -> None:
-    """Write ``run.json``. It lists the files beside it, which a later run of the command may replace."""
-    files = sorted(entry.name for entry in folder.iterdir())
-    head = {"format": "gpucycle-result", "format_version": FORMAT_VERSION, "command": command, "files": files}
-    text = json.dumps({**head, **run, **head}, indent=1, default=_plain)
-    (folder / "run.json").write_text(text + "\n", encoding="utf-8")
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+def recover(folder: Path) -> None:
+    """Remove what killed runs left, and put back an earlier result that one of them had begun to replace."""
+    for scratch in abandoned(folder / _INSIDE):
+        _undo(folder, scratch)
+        remove(scratch)
+    if folder.name:
+        sweep(folder)
 
 
 @contextmanager
-def writing(out: str | os.PathLike[str], command: str = "annotate") -> Iterator[Path]:
-    """Give a scratch folder, which becomes ``out`` if the block ends well. End it with :func:`write_run`."""
-    path = check_out(out, command)
-    if not path.exists():
-        with replacing(path) as scratch:
-            scratch.mkdir()
-            yield scratch
+def writing(out: Out, command: str = "annotate") -> Iterator[Path]:
+    """Give a local scratch folder, which becomes ``out`` if the block ends well.
+
+    End the block with :func:`write_run`.
+    """
+    where = check_out(out, command, [RUN])
+    if isinstance(where, Url):
+        with _staging() as new:
+            yield new
+            Bucket(where).receive(new, command)
+    elif not where.exists():
+        with replacing(where) as new:
+            new.mkdir()
+            yield new
+    else:
+        with scratch_beside(where / _INSIDE) as scratch:
+            new = scratch / "new"
+            new.mkdir()
+            yield new
+            check_out(out, command, [entry.name for entry in new.iterdir()])
+            _swap(where, scratch, command)
+
+
+@contextmanager
+def replacing_report(out: Out) -> Iterator[Path]:
+    """Give a scratch file, which becomes the report of the result in ``out`` if the block ends well."""
+    where = place(out)
+    if isinstance(where, Url):
+        bucket = Bucket(where)
+        bucket.check("annotate", [REPORT])
+        with _staging() as new:
+            yield new / REPORT
+            bucket.upload(new / REPORT)
         return
-    # The folder and its other files stay. Once the new files are whole, the old ones are renamed out and
-    # the new ones in. run.json leaves first and comes last, so it never stands beside a mixture.
-    with scratch_beside(path / "result") as scratch:
-        new, old = scratch / "new", scratch / "old"
-        new.mkdir(parents=True)
-        old.mkdir()
-        yield new
-        names = sorted((entry.name for entry in new.iterdir()), key="run.json".__eq__)
-        check_out(out, command, names)
-        earlier = _earlier_files(path, command) & {entry.name for entry in path.iterdir()}
-        moves = [(path / name, old / name) for name in sorted(earlier, key="run.json".__ne__)]
-        with ExitStack() as undo:
-            for source, target in moves + [(new / name, path / name) for name in names]:
-                source.rename(target)
-                undo.callback(target.rename, source)
-            undo.pop_all()
+    where = where.expanduser()
+    if os.path.lexists(where / REPORT) and not is_report(_reader(where)):
+        refuse_others(out, "annotate", [REPORT])
+    with replacing(where / REPORT) as scratch:
+        yield scratch
+
+
+@contextmanager
+def _staging() -> Iterator[Path]:
+    """A private folder for files on their way to a URL."""
+    beside = Path(gettempdir()) / "gpucycle-upload"
+    sweep(beside)
+    with scratch_beside(beside) as scratch:
+        (scratch / "new").mkdir(mode=0o700)
+        yield scratch / "new"
+
+
+def _reader(folder: Path) -> Read:
+    return lambda name: (folder / name).read_bytes()
+
+
+def _swap(folder: Path, scratch: Path, command: str) -> None:
+    """Rename the earlier run's files out and the new ones in. The folder and its other files stay.
+
+    ``run.json`` leaves first and comes last, so it never stands beside a mixture.
+    """
+    new, old = scratch / "new", scratch / "old"
+    earlier = [name for name in earlier_files(_reader(folder), command) if (folder / name).exists()]
+    old.mkdir()
+    try:
+        for name in sorted(earlier, key=RUN.__ne__):
+            (folder / name).rename(old / name)
+        for file in sorted(new.iterdir(), key=lambda file: file.name == RUN):
+            file.rename(folder / file.name)
+    finally:
+        _undo(folder, scratch)
+
+
+def _undo(folder: Path, scratch: Path) -> None:
+    """Take back the renames of a swap that did not finish. Killed itself, it can be run again."""
+    new, old = scratch / "new", scratch / "old"
+    if not (old.exists() and (new / RUN).exists()) or (folder / RUN).exists():
+        return
+    for name in listed_files(_reader(new)):
+        if (folder / name).exists() and not (new / name).exists():
+            (folder / name).rename(new / name)
+    for file in sorted(old.iterdir(), key=lambda file: file.name == RUN):
+        if not (folder / file.name).exists():
+            file.rename(folder / file.name)
+    (new / RUN).unlink()

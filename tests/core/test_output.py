@@ -2,6 +2,7 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -26,7 +27,11 @@ def test_a_result_reads_back(result, tmp_path):
     again = gpucycle.read_result(tmp_path / "new" / "out")
     assert_frame_equal(again.cells, result.cells)
     assert_frame_equal(again.groups, result.groups, rtol=1e-6)
-    assert_frame_equal(pd.read_csv(tmp_path / "new/out/groups.csv"), result.groups, rtol=1e-6)
+    assert_frame_equal(
+        pd.read_csv(tmp_path / "new/out/groups.csv").replace({np.nan: None}).astype(result.groups.dtypes),
+        result.groups,
+        rtol=1e-6,
+    )
     assert again.run["seconds"].keys() == {"open", "scan", "project", "summarise", "write"}
 
 

@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 
@@ -27,3 +29,19 @@ def assert_same():
         pd.testing.assert_frame_equal(found.groups, wanted.groups, check_dtype=False, atol=1e-6)
 
     return compare
+
+
+@pytest.fixture(scope="session")
+def child():
+    """Run a function of ``victims`` in a process of its own, and give its exit code."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["anndata", "zarr", "pytest", "tests.writes.victims"])
+
+    def run(function, *arguments):
+        process = context.Process(target=function, args=arguments)
+        process.start()
+        process.join(120)
+        return process.exitcode
+
+    run.counter = lambda: context.RawValue("i", 0)
+    return run

@@ -1,4 +1,3 @@
-import multiprocessing
 import shutil
 import signal
 import subprocess
@@ -70,21 +69,6 @@ def leftovers(path):
 
 def contents(path):
     return {file: file.read_bytes() for file in path.parent.rglob("*") if file.is_file()}
-
-
-@pytest.fixture(scope="module")
-def child():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["anndata", "zarr", "pytest", "tests.writes.victims"])
-
-    def run(function, *arguments):
-        process = context.Process(target=function, args=arguments)
-        process.start()
-        process.join(120)
-        return process.exitcode
-
-    run.counter = lambda: context.RawValue("i", 0)
-    return run
 
 
 @pytest.mark.parametrize(

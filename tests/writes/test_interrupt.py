@@ -1,4 +1,4 @@
-"""Ctrl-C and a batch system's SIGTERM, sent to the real command in the middle of its work."""
+"""Ctrl-C, a batch system's SIGTERM and a closed terminal, sent to the real command at work."""
 
 import os
 import signal
@@ -33,6 +33,7 @@ main()
     [
         (["annotate", "a.h5ad", "-o", "out", "--inplace"], "csr", signal.SIGINT),
         (["annotate", "a.h5ad", "-o", "out"], "csc", signal.SIGTERM),
+        (["convert", "a.h5ad", "out.zarr"], "csr", signal.SIGHUP),
         (["convert", "a.h5ad", "out.zarr"], "csr", signal.SIGINT),
     ],
 )
@@ -45,7 +46,7 @@ def test_a_signal_stops_the_run_and_leaves_nothing(tmp_path, cells, arguments, l
         env={**os.environ, "TMPDIR": str(tmp_path)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs inherit SIG_IGN
+        preexec_fn=lambda: signal.signal(how, signal.SIG_DFL),  # background jobs inherit SIG_IGN
     ) as run:
         try:
             run.stdout.readline()
@@ -57,3 +58,49 @@ def test_a_signal_stops_the_run_and_leaves_nothing(tmp_path, cells, arguments, l
     assert "Traceback" not in errors
     assert [path.name for path in tmp_path.iterdir()] == ["a.h5ad"]
     assert (tmp_path / "a.h5ad").read_bytes() == before
+
+
+# Like a library that loops on a damaged file, this holds the GIL and never returns to Python.
+HUNG = """
+import ctypes, threading, gpucycle
+from gpucycle.cli import main, stopping
+
+def hang():
+    libc = ctypes.PyDLL(None)
+    lock = ctypes.create_string_buffer(256)
+    libc.pthread_mutex_init(lock, None)
+    libc.pthread_mutex_lock(lock)
+    libc.write(1, b"hung\\n", 5)
+    libc.pthread_mutex_lock(lock)
+
+def convert(*_, **__):
+    thread = threading.Thread(target=hang)
+    thread.start()
+    thread.join()
+
+stopping.GRACE_SECONDS, gpucycle.convert = 0, convert
+main()
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_a_command_that_hangs_in_a_library(how):
+    with subprocess.Popen(
+        [sys.executable, "-c", HUNG, "convert", "a", "b"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(how, signal.SIG_DFL),
+    ) as run:
+        try:
+            assert run.stdout.readline() == b"hung\n"
+            run.send_signal(how)
+            assert run.wait(60) == -signal.SIGKILL
+        finally:
+            run.kill()
+
+
+def test_under_nohup_a_closed_terminal_stops_nothing():
+    code = (
+        "import os, signal, gpucycle.cli; signal.signal(signal.SIGHUP, signal.SIG_IGN);"
+        "gpucycle.convert = lambda *_, **__: os.kill(os.getpid(), signal.SIGHUP); gpucycle.cli.main()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, "convert", "a", "b"]) == b"Wrote b\n"

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpucycle.errors import GpucycleError
 from gpucycle.io.write.inplace import write_inplace
+from gpucycle.results.folder import write_run, writing
 
 N_CELLS = 3000
 
@@ -28,7 +29,7 @@ def results(seed):
     return obs, {"X_cc": rng.random((N_CELLS, 2)).astype(dtype)}, {"cell_cycle": {"seed": seed}}
 
 
-def write_until(path, moment, how, counted):
+def signal_at(path, moment, how, counted):
     """Signal this process just before its file operation number ``moment``; count them in ``counted``."""
 
     def count(event, arguments):
@@ -50,9 +51,25 @@ def write_until(path, moment, how, counted):
                 if counted.value == moment:
                     os.kill(os.getpid(), how)
 
-    new = results(1)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.addaudithook(count)
+
+
+def write_result(out, text, names, command="annotate"):
+    with writing(out, command) as folder:
+        for name in names:
+            (folder / name).write_text(text)
+        write_run(folder, {"text": text}, command)
+
+
+def write_result_until(out, moment, counted):
+    signal_at(out, moment, signal.SIGKILL, counted)
+    write_result(out, "new", ["both", "only new"])
+
+
+def write_until(path, moment, how, counted):
+    new = results(1)
+    signal_at(path, moment, how, counted)
     try:
         write_inplace(path, *new)
     except KeyboardInterrupt:

@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 from click import IntRange
@@ -9,6 +8,7 @@ from gpucycle.cli.commands.annotate import annotate_and_show
 from gpucycle.cli.options import setting
 from gpucycle.cli.terminal import command
 from gpucycle.errors import GpucycleError
+from gpucycle.io.write.places import Url
 
 
 @command
@@ -16,18 +16,20 @@ from gpucycle.errors import GpucycleError
 @setting("--cells", type=IntRange(100), default=12_000, help="Cells to simulate.")
 @options.report
 @options.device
-def demo(out: Path, cells: int, report: bool, device: str) -> None:
+def demo(out: Path | Url, cells: int, report: bool, device: str) -> None:
     """Simulate a small atlas as OUT/atlas.zarr, annotate it, and print the table of tissues."""
     from gpucycle.backends import choose_device
     from gpucycle.io.write.scratch import replacing
     from gpucycle.results.folder import check_out
 
-    store = check_out(out) / "atlas.zarr"
+    if isinstance(out, Url):
+        raise GpucycleError(f"The demo writes its atlas to a local folder, not to {out}. Change -o.")
+    store = Path(check_out(out, report=report)) / "atlas.zarr"
     choose_device(device, 0, False)
     if store.exists() and not (store / "uns" / "gpucycle_simulation").exists():
         raise GpucycleError(f"{store} exists and is not from an earlier demo. Give -o another folder.")
     with replacing(store) as scratch:
         gpucycle.simulate.atlas(cells).write_zarr(scratch)
         if store.exists():
-            shutil.rmtree(store)
+            store.rename(scratch.with_name("earlier"))  # in one step, so that a kill leaves no half of it
     annotate_and_show(out, report, inputs=store, groupby="tissue", replicate="donor", device=device)

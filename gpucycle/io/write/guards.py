@@ -17,30 +17,6 @@ Elements = dict[str, dict[str, Any]]
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    """Raise ``BlockingIOError`` if the path is in use, and keep writers out. HDF5 takes the same lock."""
-    if sys.platform == "win32":  # which itself refuses to replace an open file
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        for kind in (fcntl.LOCK_EX, fcntl.LOCK_SH):
-            try:
-                fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise
-            except OSError:  # a file system without locks
-                break
-        if not os.path.samestat(os.fstat(descriptor), path.stat()):
-            raise BlockingIOError
-        yield
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
 def zarr_at_rest() -> Iterator[None]:
     """After an error or Ctrl-C, let zarr's own thread end its writes, which would remake a removed folder."""
     import asyncio

@@ -15,7 +15,8 @@ import h5py
 import numpy as np
 
 from gpucycle.errors import GpucycleError
-from gpucycle.io.write.guards import Elements, check_fit, listed_with, replace, sole_writer
+from gpucycle.io.write.guards import Elements, check_fit, listed_with, replace
+from gpucycle.io.write.locks import sole_writer
 
 _FICLONE = 0x40049409
 _COPY_STEP = 2**26

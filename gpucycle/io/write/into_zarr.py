@@ -16,7 +16,8 @@ from typing import Any
 import zarr
 from zarr.storage import LocalStore
 
-from gpucycle.io.write.guards import Elements, check_fit, listed_with, replace, sole_writer, zarr_at_rest
+from gpucycle.io.write.guards import Elements, check_fit, listed_with, replace, zarr_at_rest
+from gpucycle.io.write.locks import sole_writer
 
 _SCRATCH = ".gpucycle-partial"
 """Lies in ``obs``, the one group whose readers go by a list and ignore all else."""

@@ -12,6 +12,7 @@ from gpucycle import __version__
 from gpucycle.atlas import open_atlas
 from gpucycle.errors import GpucycleError, GpucycleWarning
 from gpucycle.io.write.guards import zarr_at_rest
+from gpucycle.io.write.places import Url, place
 from gpucycle.io.write.scratch import replacing
 from gpucycle.machine import usable_cores
 from gpucycle.tools.convert.copying import copy_annotations, encoded_as
@@ -86,8 +87,8 @@ def convert(
 
 
 def _check_out(out: str | os.PathLike[str]) -> Path:
-    path = Path(out).expanduser().resolve()
-    if "://" in str(out) or path.suffix.lower() in (".h5ad", ".h5", ".loom", ".zip"):
+    path = Path(place(out)).expanduser().resolve()
+    if isinstance(place(out), Url) or path.suffix.lower() in (".h5ad", ".h5", ".loom", ".zip"):
         raise GpucycleError(f"convert writes a local Zarr folder, not {out}. Give a path that ends in .zarr.")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise GpucycleError(f"{out} exists, and convert never overwrites. Remove it, or give a new path.")

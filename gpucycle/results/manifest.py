@@ -1,0 +1,70 @@
+"""``run.json``, which says which files of a folder are a result's own."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+from gpucycle.credentials import redact
+from gpucycle.errors import GpucycleError, listing
+
+FORMAT_VERSION = 1
+RUN, REPORT = "run.json", "report.html"
+Read = Callable[[str], bytes]
+"""Gives the contents of a file in a folder, by name."""
+
+_REPORT_MARKS = (b"<title>Cell cycle: ", b"--wheel: ")
+"""Every version of the report's template has these."""
+
+
+def write_run(folder: Path, run: Mapping[str, object], command: str = "annotate") -> None:
+    """Write ``run.json``. It lists the files beside it, which a later run of the command may replace."""
+    files = sorted(entry.name for entry in folder.iterdir())
+    (folder / RUN).write_bytes(encode_run(run, command, files))
+
+
+def encode_run(run: Mapping[str, object], command: str, files: list[str]) -> bytes:
+    head = {"format": "gpucycle-result", "format_version": FORMAT_VERSION, "command": command, "files": files}
+    return json.dumps(redact({**head, **run, **head}), indent=1, default=_plain).encode() + b"\n"
+
+
+def _plain(value: object) -> object:
+    return redact(value.tolist() if hasattr(value, "tolist") else str(value))
+
+
+def listed_files(read: Read, command: str | None = None, name: str = RUN) -> set[str]:
+    """The files of the run that ``name`` records, with ``run.json``. Empty if it is not of this command."""
+    try:
+        run = json.loads(read(name))
+        ours = run["format"] == "gpucycle-result" and command in (None, run["command"])
+        return {RUN, *(file for file in run["files"] if file == Path(file).name != "..")} if ours else set()
+    except (OSError, ValueError, LookupError, TypeError):
+        return set()
+
+
+def earlier_files(read: Read, command: str) -> set[str]:
+    """The files that a new run of the command may replace.
+
+    A report is known by its contents: `gpucycle report` adds one later, and a user may save over it.
+    """
+    listed = listed_files(read, command)
+    return listed | {REPORT} if listed and command == "annotate" and is_report(read) else listed - {REPORT}
+
+
+def is_report(read: Read) -> bool:
+    """Whether gpucycle wrote the folder's ``report.html``."""
+    try:
+        page = read(REPORT)
+    except OSError:
+        return False
+    return all(mark in page for mark in _REPORT_MARKS)
+
+
+def refuse_others(out: object, command: str, others: Collection[str]) -> None:
+    """Raise if there are files that the run would replace, and that are not its own."""
+    if others:
+        raise GpucycleError(
+            f"{out} holds {listing(sorted(others))}, not from an earlier `gpucycle {command}`. Move or "
+            f"rename {'them' if len(others) > 1 else 'it'}, or write to another folder."
+        )

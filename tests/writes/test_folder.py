@@ -1,0 +1,194 @@
+"""OUT after kills, beside the user's own report, and in a bucket of an S3 server on loopback."""
+
+import json
+import logging
+import shutil
+import signal
+from pathlib import Path
+
+import fsspec
+import pytest
+from click.testing import CliRunner
+
+from gpucycle import GpucycleError
+from gpucycle.cli import app
+from gpucycle.io.write.scratch import replacing
+from gpucycle.results.folder import check_out
+from tests.writes import victims
+from tests.writes.victims import write_result
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def gpucycle(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+@pytest.mark.parametrize("start", ["nothing", "other files", "a result"])
+def test_after_a_kill_at_any_moment_the_next_run_finds_a_whole_result(tmp_path, child, start):
+    (tmp_path / "start").mkdir()
+    if start == "a result":
+        write_result(tmp_path / "start/out", "old", ["both", "only old"])
+    if start != "nothing":
+        (tmp_path / "start/out").mkdir(exist_ok=True)
+        (tmp_path / "start/out/notes").write_text("mine")
+
+    def attempt(moment):
+        folder, counted = shutil.copytree(tmp_path / "start", tmp_path / str(moment)), child.counter()
+        return folder, child(victims.write_result_until, folder / "out", moment, counted), counted.value
+
+    finished, code, n_moments = attempt(-1)
+    assert (code, n_moments > 5) == (0, True)
+    whole = [contents(tmp_path / "start"), contents(finished)]
+    seen = set()
+    for moment in range(1, n_moments + 1):
+        folder, code, _ = attempt(moment)
+        assert code == -signal.SIGKILL
+        if (folder / "out/run.json").exists():
+            assert {k: v for k, v in contents(folder).items() if "partial" not in k} in whole
+        check_out(folder / "out", names=["both", "only new", "run.json"])
+        seen.add(whole.index(contents(folder)))
+    assert 0 in seen
+
+
+def test_the_scratch_of_a_living_run_is_left_alone(tmp_path):
+    with replacing(tmp_path / "a") as first:
+        first.write_text("first")
+        with replacing(tmp_path / "a") as second:
+            second.write_text("second")
+    assert contents(tmp_path) == {"a": b"first"}
+
+
+def test_a_store_whose_scratch_was_removed_meanwhile_does_not_appear(tmp_path):
+    def write():
+        with replacing(tmp_path / "a.zarr") as scratch:
+            shutil.rmtree(scratch.parent)
+            scratch.mkdir(parents=True)
+
+    with pytest.raises(GpucycleError, match="removed during the run"):
+        write()
+    assert contents(tmp_path) == {}
+
+
+def test_a_users_own_report_is_never_replaced_or_removed(tmp_path, expected):
+    expected.write(tmp_path)
+    (tmp_path / "report.html").write_text("<title>Cell cycle: mine</title>")
+    with pytest.raises(GpucycleError, match=r"report\.html"):
+        expected.write(tmp_path)
+    refused = gpucycle("report", tmp_path)
+    assert (refused.exit_code, "report.html" in refused.output) == (1, True)
+    expected.write(tmp_path, report=False)
+    assert (tmp_path / "report.html").read_text() == "<title>Cell cycle: mine</title>"
+
+
+def test_a_report_made_later_is_the_results_own(tmp_path, expected):
+    expected.write(tmp_path, report=False)
+    assert [gpucycle("report", tmp_path).exit_code for _ in range(2)] == [0, 0]
+    expected.write(tmp_path, report=False)
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_another_command_leaves_files_that_are_not_its_outputs(tmp_path):
+    for name in ("report.html", "groups.csv"):
+        (tmp_path / name).write_text("mine")
+    for text in ("one", "two"):
+        write_result(tmp_path, text, ["comparison.csv"], "compare")
+    assert [contents(tmp_path)[name] for name in ("report.html", "groups.csv")] == [b"mine", b"mine"]
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """With dummy keys, a region and an endpoint, the client looks for no other address."""
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    options = {"key": "dummy", "secret": "dummy", "client_kwargs": {"region_name": "eu-west-1"}}
+    options["endpoint_url"] = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setitem(fsspec.config.conf, "s3", options)
+        system = fsspec.filesystem("s3", use_listings_cache=False)
+        system.mkdir("results")
+        yield system
+    server.stop()
+
+
+def stored(s3, prefix):
+    return {path.removeprefix(f"{prefix}/"): s3.cat_file(path) for path in s3.find(prefix)}
+
+
+def test_a_result_goes_to_a_bucket(s3, tmp_path, monkeypatch, store):
+    monkeypatch.chdir(tmp_path)
+    s3.pipe_file("results/out/notes", b"mine")
+    done = gpucycle("annotate", store, "-o", "s3://results/out")
+    assert (done.exit_code, "s3://results/out/report.html" in done.output) == (0, True)
+    assert sorted(stored(s3, "results/out")) == [
+        "cells.parquet",
+        "groups.csv",
+        "notes",
+        "report.html",
+        "run.json",
+    ]
+    assert gpucycle("annotate", store, "-o", "s3://results/out/", "--no-report").exit_code == 0
+    assert contents(tmp_path) == {}
+    assert gpucycle("annotate", store, "-o", tmp_path, "--no-report").exit_code == 0
+    remote, local = stored(s3, "results/out"), contents(tmp_path)
+    assert remote | {"run.json": b""} == local | {"run.json": b"", "notes": b"mine"}
+
+
+@pytest.mark.parametrize("step", ["put_file", "mv"])
+@pytest.mark.parametrize("name", ["both", "run.json"])
+def test_a_broken_upload_leaves_no_mixture_and_stops_no_rerun(s3, monkeypatch, step, name):
+    prefix = f"results/{step}-{name}"
+    write_result(f"s3://{prefix}", "old", ["both", "only old"])
+    before, working = stored(s3, prefix), getattr(s3, step)
+
+    def broken(source, target):
+        if target.endswith(f"/{name}"):
+            raise ConnectionError("the line went dead")
+        working(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(s3, step, broken)
+        with pytest.raises(GpucycleError, match="the line went dead"):
+            write_result(f"s3://{prefix}", "new", ["both", "only new"])
+    assert stored(s3, prefix) == before if step == "put_file" else "run.json" not in stored(s3, prefix)
+    write_result(Path(f"s3://{prefix}"), "last", ["both"])
+    after = stored(s3, prefix)
+    assert json.loads(after.pop("run.json"))["text"] == "last"
+    assert after == {"both": b"last"}
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        ("s3://absent/out", "bucket does not exist"),
+        ("s3://results/mine", "groups.csv"),
+        ("s3://results/mine/groups.csv", "is a file"),
+        ("s3://results/out?Signature=SECRET", "signed link"),
+        ("https://127.0.0.1/out", "web address"),
+        ("nosuch://ann:SECRET@bucket/out", "not known"),
+    ],
+)
+def test_a_url_that_cannot_be_written_is_refused_before_the_read(s3, tmp_path, monkeypatch, out, cause):
+    monkeypatch.chdir(tmp_path)
+    s3.pipe_file("results/mine/groups.csv", b"mine")
+    done = gpucycle("annotate", "no such input", "-o", out)
+    assert (done.exit_code, cause in done.output, "SECRET" in done.output) == (1, True, False)
+    assert contents(tmp_path) == {}
+    assert not s3.exists("absent")
+
+
+@pytest.mark.parametrize("command", [["demo", "-o"], ["convert", "a.h5ad"]])
+def test_a_store_is_never_written_to_a_folder_named_after_a_scheme(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    done = gpucycle(*command, "memory://bucket/a.zarr")
+    assert (done.exit_code, "local" in done.output) == (1, True)
+    with pytest.raises(GpucycleError, match="local path"), replacing(Path("memory://bucket/a.json")):
+        pass
+    assert contents(tmp_path) == {}
