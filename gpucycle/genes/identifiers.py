@@ -5,7 +5,9 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-_DATA = Path(__file__).parent / "data"
+import pyarrow as pa
+
+DATA = Path(__file__).parent / "data"
 _FILES = {"go": "go0007049_human", "go_mouse": "go0007049_mouse"}
 
 KINDS = {
@@ -28,33 +30,36 @@ KINDS = {
 """The table's columns for each species, from the most trusted to the least."""
 
 
+def read_columns(path: Path) -> dict[str, list[str]]:
+    """A shipped table, which may be compressed."""
+    with pa.input_stream(path) as stream:
+        header, *rows = stream.read().decode().splitlines()
+    keys, fields = header.split("\t"), "\t".join(rows).split("\t")
+    return {key: fields[k :: len(keys)] for k, key in enumerate(keys)}
+
+
 @cache
 def gene_list(name: str) -> dict[str, list[str]]:
     """The columns of ``go``, ``go_mouse``, ``whitfield2002``, ``tirosh2016`` or ``cyclebase3``."""
-    text = (_DATA / f"{_FILES.get(name, name)}.tsv").read_text(encoding="utf-8")
-    rows = [line.split("\t") for line in text.splitlines()]
-    return {column[0]: list(column[1:]) for column in zip(*rows, strict=True)}
-
-
-def names_of(row: int, column: str) -> list[str]:
-    """A gene's names of one kind, in upper case."""
-    field = gene_list("identifiers")[column][row]
-    return field.upper().split("|") if field else []
+    return read_columns(DATA / f"{_FILES.get(name, name)}.tsv")
 
 
 @cache
-def _rows_by(column: str) -> dict[str, int]:
+def rows_by(column: str) -> dict[str, int]:
+    """The table's row for each name of one kind, in upper case."""
     fields = gene_list("identifiers")[column]
     return {name: row for row, field in enumerate(fields) if field for name in field.upper().split("|")}
+
+
+_BY_TRUST = [columns[kind] for kind in KINDS["human"] for columns in KINDS.values() if kind in columns]
 
 
 def row_of(name: str) -> int | None:
     """The table's row for a human or mouse name of any kind."""
     name = name.upper()
-    for kind in KINDS["human"]:
-        for columns in KINDS.values():
-            if kind in columns and (row := _rows_by(columns[kind]).get(name)) is not None:
-                return row
+    for column in _BY_TRUST:
+        if (row := rows_by(column).get(name)) is not None:
+            return row
     return None
 
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import listing, warn
-from gpucycle.genes.identifiers import KINDS, gene_list, names_of, row_of
+from gpucycle.genes.identifiers import KINDS, gene_list, row_of, rows_by
+from gpucycle.genes.index import Index, is_known
+from gpucycle.genes.names import STABLE_ID, keys, read_names, tidy
+from gpucycle.genes.orthologs import Pairs, built_in
+from gpucycle.genes.species import HUMAN, MOUSE, TITLE
 from gpucycle.genes.table import Genes
-
-# An Ensembl id with a version, or joined to a symbol, and RaceID's "Top2a__chr11".
-_DECORATED = re.compile(r"^(?:.*[_|:])?(ENS[A-Z]*G\d{11}).*$|__CHR.*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -23,117 +24,182 @@ class Match:
     """Where the wanted genes are."""
 
     columns: NDArray[np.int32]
-    """For each wanted gene its column, or -1. No column is given twice, even for two names of one gene."""
+    """For each wanted gene its first column, or -1. No column is given twice."""
+    slot_of: NDArray[np.int32]
+    """For each column of the matrix, the wanted gene that it counts towards, or -1. Several may share one."""
     species: str
-    """``human``, ``mouse`` or ``other``."""
+    """A built-in species' common name; ``human-like``, ``mouse-like`` or ``zebrafish-like`` where only the
+    spelling of the symbols is known; or ``other``."""
+    vertebrate: bool
+    """Whether the names are a vertebrate's. False also for an unknown species."""
     identifier: str
-    """The kind of name that found most genes: ``ensembl``, ``symbol``, or ``none``."""
+    """The kind of name that found most genes: ``ensembl`` (any stable id), ``entrez``, ``symbol`` or
+    ``none``."""
     missing: list[str]
     doubled: list[str]
-    """The wanted genes that a second column names too, by any kind of name of either species."""
+    """In a join of two species, the genes that have a column in each."""
+
+
+class _Tries(NamedTuple):
+    """Names to look for, each with the wanted gene that it stands for."""
+
+    pairs: list[tuple[int, str]]
+    adds: bool = True
+    """Whether a column so named is added to a gene that was already found."""
+    sure: bool = True
+    """If not, a column is added only if it has no id, which would have found it if it were that gene."""
 
 
 def match(
     genes: Genes, wanted: Sequence[str], *, exact: bool = False, ids: Sequence[str] | None = None
 ) -> Match:
-    """Match by Ensembl id, then current symbol, then former names, ignoring case.
+    """Match by stable id, then current symbol, then former names; in another species, through orthologs.
 
-    Of several columns with one name the first is taken. ``ids`` are second names for the wanted genes, tried
-    first. With ``exact``, as in tricycle, a symbol matches only itself.
+    The wanted genes may have human or mouse names of any kind, or the matrix's own. ``ids`` are second names
+    for them, tried first. With ``exact``, as in tricycle, a human or mouse symbol matches only itself, and
+    only the first of several columns counts.
     """
-    names = [_plain(column) for column in genes.names.values()]
-    usable = np.ones(len(names[0]), bool) if genes.counted is None else genes.counted
-    kept, backwards = usable[::-1].tolist(), np.flatnonzero(usable)[::-1].tolist()
-    column_of: dict[str, int] = {}
-    for column in reversed(names):
-        column_of.update(zip(compress(reversed(column), kept), backwards, strict=True))
-    column_of.pop("", None)
-    species = _species(genes, column_of)
+    index, names = genes.index, tidy(wanted)
+    tries = [_Tries(list(enumerate(index.keys(tidy(ids or [])))))]
+    if index.pairs is not None:
+        tries += _through_orthologs(index, index.pairs, names, built_in=genes.orthologs is None)
+    else:
+        tries += _by_own_names(index, names, exact=exact, has_ids=bool(ids))
 
-    columns = [-1] * len(wanted)
-    found_as: dict[int, str] = {}
-    rows = [row_of(given) for given in wanted]
-    rows = [row_of(name) if row is None else row for row, name in zip(rows, _plain(wanted), strict=True)]
-    for slot, name in _candidates(wanted, rows, ids, species, exact, columns):
-        at = column_of.get(name)
-        if at is not None and at not in found_as and columns[slot] < 0:
-            columns[slot], found_as[at] = at, name
-    repeated = _repeats(names, found_as, usable)
-    doubled = [
-        given
-        for given, row, at in zip(wanted, rows, columns, strict=True)
-        if at >= 0
-        and (found_as[at] in repeated or any(column_of.get(name, at) != at for name in _current_names(row)))
+    columns, slot_of, found_as = _assign(index, tries, len(names), exact)
+    kinds = ["entrez" if index.has_entrez and key.startswith("LOC") else _kind(key) for key in found_as]
+    joined = index.recognised.joined
+    return Match(
+        np.array(columns, np.int32),
+        slot_of,
+        index.species.name,
+        bool(index.species.spelling),
+        max(("symbol", "ensembl", "entrez"), key=kinds.count) if kinds else "none",
+        [name for name, at in zip(wanted, columns, strict=True) if at < 0],
+        sorted(joined[0].genes & joined[1].genes) if joined else [],
+    )
+
+
+def _kind(key: str) -> str:
+    is_id = STABLE_ID.fullmatch(key) or key.startswith(("FBGN", "WBGENE"))
+    return "ensembl" if is_id else "symbol"
+
+
+def _assign(
+    index: Index, tries: list[_Tries], n_wanted: int, exact: bool
+) -> tuple[list[int], NDArray[np.int32], list[str]]:
+    """Give every gene its best name's columns. Only then add the columns that are left to the genes found."""
+    columns = [-1] * n_wanted
+    slots: dict[int, int] = {}
+    found_as: dict[str, int] = {}
+    tries = [one._replace(pairs=[pair for pair in one.pairs if pair[1] in index]) for one in tries]
+    for one in tries:
+        for slot, key in one.pairs:
+            if columns[slot] < 0 and (free := [at for at in index.columns(key) if at not in slots]):
+                columns[slot], found_as[key] = free[0], slot
+                slots.update(dict.fromkeys(free[:1] if exact else free, slot))
+    if exact:
+        if repeated := [key for key in found_as if any(at not in slots for at in index.columns(key))]:
+            warn(f"Several columns are named {listing(sorted(repeated))}. The first of each is used.")
+    else:
+        for one in tries:
+            for slot, key in (pair for pair in one.pairs if one.adds and columns[pair[0]] >= 0):
+                # H1-1 is no repeat of H1, nor is the worm's cyb-2.1 one of cyb-2.
+                repeats = (name for name in index.repeats(key) if not is_known(name))
+                for name in (key, *(repeats if index.species.spelling or _kind(key) != "symbol" else ())):
+                    for at in index.columns(name):
+                        if at not in slots and (one.sure or not index.stable_id(at)):
+                            slots[at] = slot
+    slot_of = np.full(index.n_columns, -1, np.int32)
+    slot_of[list(slots)] = list(slots.values())
+    return columns, slot_of, list(found_as)
+
+
+def _forms(names: list[str]) -> list[list[str]]:
+    """The wanted names as given, and without the decoration that they may have from another matrix."""
+    return [names, *(form for form in read_names(names, is_known) if form and form != names)]
+
+
+def _rows(forms: list[list[str]]) -> list[int | None]:
+    rows = list(map(row_of, forms[0]))
+    for form in forms[1:]:
+        rows = [row_of(name) if row is None else row for row, name in zip(rows, form, strict=True)]
+    return rows
+
+
+@cache
+def _keys_of(column: str) -> list[str]:
+    return keys(gene_list("identifiers")[column])
+
+
+def _named(rows: list[int | None], column: str) -> list[tuple[int, str]]:
+    """The wanted genes' names in one column of the table of identifiers."""
+    fields = _keys_of(column)
+    return [
+        (slot, key)
+        for slot, row in enumerate(rows)
+        if row is not None and fields[row]
+        for key in fields[row].split("|")
     ]
-    n_ids = sum(name.startswith("ENS") and name[-1].isdigit() for name in found_as.values())
-    identifier = "none" if not found_as else "ensembl" if 2 * n_ids > len(found_as) else "symbol"
-    missing = [name for name, at in zip(wanted, columns, strict=True) if at < 0]
-    return Match(np.array(columns, np.int32), species, identifier, missing, doubled)
 
 
-def _plain(names: Sequence[str]) -> list[str]:
-    """Upper case, without decoration. R writes a hyphen as a dot, so the two count as one."""
-    text = "\n".join(map(str.strip, names)).upper()
-    if text.count("\n") >= len(names) > 0:
-        return _plain([name.replace("\n", " ") for name in names])
-    if "__CHR" in text or ("ENS" in text and re.search(r"G\d{11}[^\n]|[_|:]ENS", text)):
-        text = _DECORATED.sub(r"\1", text)
-    return text.replace(".", "-").split("\n") if names else []
+def _as_given(index: Index, forms: list[list[str]]) -> _Tries:
+    return _Tries([pair for form in forms for pair in enumerate(index.keys(form))])
 
 
-def _species(genes: Genes, column_of: dict[str, int]) -> str:
-    """Whose ids and symbols occur most. Only letter case parts human symbols from mouse ones."""
-    table = gene_list("identifiers")
-    symbols = {name.partition("__")[0] if "__" in name else name for name in chain(*genes.names.values())}
-    symbols.discard("")
-    votes = {
-        species: len(symbols.intersection(table[kind["symbol"]])) + len(column_of.keys() & table[kind["id"]])
-        for species, kind in KINDS.items()
-    }
-    best = max(votes, key=votes.__getitem__)
-    return best if votes[best] else "other"
-
-
-def _candidates(
-    wanted: Sequence[str],
-    rows: list[int | None],
-    ids: Sequence[str] | None,
-    species: str,
-    exact: bool,
-    columns: list[int],
-) -> Iterator[tuple[int, str]]:
-    """Names to try for the genes not yet found. Every gene's better names come before any gene's worse."""
-    plain = _plain(wanted)
-    yield from enumerate(_plain(ids or []))
-    only_ids = all(name.startswith("ENS") for name in plain)
-    for kind, column in KINDS.get(species, KINDS["human"]).items():
-        if (
-            not exact
-            or (kind == "id" and not (ids and species == "mouse"))
-            or (kind == "symbol" and only_ids)
-        ):
-            for slot, row in enumerate(rows):
-                if row is not None and columns[slot] < 0:
-                    yield from ((slot, name.replace(".", "-")) for name in names_of(row, column))
+def _by_own_names(index: Index, names: list[str], *, exact: bool, has_ids: bool) -> Iterator[_Tries]:
+    """For human and mouse, whose former names are known, and for a species without a table."""
+    forms = _forms(names)
+    rows, species = _rows(forms), MOUSE if index.species.spelling == TITLE else HUMAN
+    only_ids = all(name.startswith("ENS") for name in names)
+    if index.has_entrez and species == MOUSE:
+        yield _paired(index, Pairs(built_in(MOUSE).human, built_in(MOUSE).own[1:2]), rows)
+    elif index.has_entrez:
+        yield _Tries([(slot, f"LOC{key}") for slot, key in _named(rows, "human_entrez")])
+    for kind, column in KINDS[species.name].items():
+        as_in_r = (kind == "id" and not (has_ids and species == MOUSE)) or (kind == "symbol" and only_ids)
+        if as_in_r or not exact:
+            adds = kind not in ("former id", "ortholog")
+            yield _Tries(_named(rows, column), adds, sure=kind in ("id", "symbol"))
         if kind == "symbol":
-            yield from enumerate(plain)
+            yield _as_given(index, forms)
 
 
-def _current_names(row: int | None) -> Iterator[str]:
-    if row is not None:
-        for columns in KINDS.values():
-            yield from (name for kind in ("id", "symbol") for name in names_of(row, columns[kind]))
+def _through_orthologs(index: Index, pairs: Pairs, names: list[str], *, built_in: bool) -> Iterator[_Tries]:
+    """The species' own names stand for themselves, and human or mouse names for their orthologs."""
+    forms, table = _forms(names), gene_list("identifiers")
+    rows, present = _rows(forms), index.spelled_as(names)
+    # The yeast's CLN3 is a cyclin, and the human one is not: such a name is the species' own only in a list
+    # that is plainly so. The fly's ttk is always its own, as human TTK and mouse Ttk are not spelled so.
+    all_own = len(present) >= 0.9 * len(names)
+    own = [
+        name in present and (all_own or row is None or name not in (table[f"{s}_symbol"][row] for s in KINDS))
+        for name, row in zip(names, rows, strict=True)
+    ]
+    given = _as_given(index, forms).pairs
+    yield _Tries([(slot, key) for slot, key in given if own[slot] or rows[slot] is None])
+    shared = bool(index.species.spelling) and built_in
+    rows = [
+        None if is_own and not (shared and name.isupper()) else row
+        for name, is_own, row in zip(names, own, rows, strict=True)
+    ]
+    yield _paired(index, pairs, rows)
+    # The species' symbols where the matrix has its ids, or the other way round.
+    slot_of = {name: slot for form in forms for slot, name in enumerate(form) if name and rows[slot] is None}
+    same_gene = (gene for gene in zip(*pairs.own, strict=True) if not slot_of.keys().isdisjoint(gene))
+    for gene in same_gene:
+        slot = next(slot_of[name] for name in gene if name in slot_of)
+        yield _Tries([(slot, key) for key in index.keys(list(gene))], adds=False)
+    if shared:  # Vertebrates' genes are named after the human ones, and were renamed with them.
+        yield _Tries(_named(rows, "human_symbol"))
+        yield _Tries(_named(rows, "human_previous"), sure=False)
+        if index.species.spelling == TITLE:
+            yield _Tries(_named(rows, "mouse_symbol") + _named(rows, "mouse_synonyms"), adds=False)
 
 
-def _repeats(names: list[list[str]], found_as: dict[int, str], usable: NDArray[np.bool_]) -> set[str]:
-    """The names found that a second column has too, with a warning."""
-    used = set(found_as.values())
-    repeated = {
-        name
-        for column in names
-        for at, name in enumerate(column)
-        if name in used and at not in found_as and usable[at]
-    }
-    if repeated:
-        warn(f"Several columns are named {listing(sorted(repeated))}. The first of each is used.")
-    return repeated
+def _paired(index: Index, pairs: Pairs, rows: list[int | None]) -> _Tries:
+    slot_of = {row: slot for slot, row in reversed(list(enumerate(rows))) if row is not None}
+    human, mouse = rows_by("human_symbol"), rows_by("mouse_symbol")
+    slots = [slot_of.get(human.get(name.upper(), mouse.get(name.upper(), -1))) for name in pairs.human]
+    genes = zip(slots, *map(index.keys, pairs.own), strict=True)
+    return _Tries([(slot, key) for slot, *names in genes if slot is not None for key in names])

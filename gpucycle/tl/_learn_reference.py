@@ -37,7 +37,8 @@ def learn_reference(
         column of the file, may give phases (``G1``, ``G1/S``, ``S``, ``G2``, ``G2/M``, ``M``, ``M/G1``),
         which then orient the axes.
     orthologs
-        For another species: a file, data frame or mapping that pairs its genes with human or mouse ones.
+        For a species that is not built in: a file, data frame or mapping that pairs its genes with human
+        or mouse ones.
     n_genes
         How many of the most variable to keep.
     all_cells

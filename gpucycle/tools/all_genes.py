@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import match
+from gpucycle.genes.lists import gene_table, is_file
 
 if TYPE_CHECKING:
     from gpucycle.atlas import Atlas
@@ -44,7 +43,7 @@ def shared_genes(atlas: Atlas) -> list[NDArray[np.int32]]:
 def chosen_genes(atlas: Atlas, genes: Any) -> tuple[list[NDArray[np.int32]], list[str]]:
     """The columns in each source, and the names, of those of ``genes`` that all sources have.
 
-    ``genes`` is what :func:`gene_table` takes. Of a table's columns, the one that names most genes is used.
+    ``genes`` is what ``gene_table`` takes. Of a table's columns, the one that names most genes is used.
     """
     tries = [(locate(atlas, names), names) for names in gene_table(genes)]
     (columns, found), wanted = max(tries, key=lambda pair: len(pair[0][1]))
@@ -54,7 +53,7 @@ def chosen_genes(atlas: Atlas, genes: Any) -> tuple[list[NDArray[np.int32]], lis
             f"The input has none of the genes in --genes ({listing(wanted, 3)}). Its own names are like "
             f"{seen}. Give names of that kind, or name the right column of var with --gene-column."
         )
-    may_be_header = wanted[:1] if _is_file(genes) else []
+    may_be_header = wanted[:1] if is_file(genes) else []
     if missing := sorted({*wanted} - {*found, *may_be_header, ""}):
         warn(f"{len(missing):,} of the names in --genes are not in the input: {listing(missing, 6)}.")
     return columns, found
@@ -68,29 +67,3 @@ def locate(
     columns = [match(source.genes, names, exact=exact).columns for source in atlas.sources]
     everywhere = np.min(columns, axis=0) >= 0
     return [found[everywhere] for found in columns], [names[slot] for slot in np.flatnonzero(everywhere)]
-
-
-def gene_table(genes: Any) -> list[list[str]]:
-    """The columns of a file with any header as a row, of a data frame, or of a mapping; or a list of names.
-
-    Text that names no file is a list of genes with commas between them.
-    """
-    if _is_file(genes):
-        from gpucycle.io.tables import read_table
-
-        columns = list(read_table(genes, header=False).to_pydict().values())
-    elif isinstance(genes, str):
-        columns = [genes.split(",")]
-    elif hasattr(genes, "columns"):
-        columns = [genes.index, *(genes[name] for name in genes.columns)]
-    elif hasattr(genes, "items"):
-        columns = list(zip(*genes.items(), strict=True)) or [[]]
-    else:
-        columns = [genes]
-    return [["" if name is None else str(name).strip() for name in column] for column in columns]
-
-
-def _is_file(genes: Any) -> bool:
-    if not isinstance(genes, str) or "," in genes:
-        return isinstance(genes, os.PathLike) or (isinstance(genes, str) and os.path.isfile(genes))  # noqa: PTH113
-    return os.sep in genes or Path(genes).suffix in (".txt", ".csv", ".tsv") or Path(genes).is_file()

@@ -15,13 +15,14 @@ from gpucycle.atlas import Atlas
 from gpucycle.atlas.totals import find_library
 from gpucycle.engine import Engine, Panel, Rows, Tap
 from gpucycle.errors import GpucycleError, listing, warn
-from gpucycle.genes import gene_list
+from gpucycle.genes import gene_list, match
+from gpucycle.genes.lists import gene_table
+from gpucycle.genes.orthologs import read_orthologs
 from gpucycle.model import choose_method
 from gpucycle.pipeline.placing import Placing
 from gpucycle.references import Reference
-from gpucycle.tools.all_genes import chosen_genes, gene_table, locate
+from gpucycle.tools.all_genes import chosen_genes, locate
 from gpucycle.tools.orienting import Guide, best_plane, guess, marker_peaks, orient
-from gpucycle.tools.orthologs import read_orthologs, renamed
 from gpucycle.tools.positions import Options, cycling
 
 logger = logging.getLogger("gpucycle")
@@ -73,12 +74,13 @@ def learn(
         )
     published = options["preset"] == "tricycle"
     rotate = not published if rotate is None else rotate
-    atlas = options.open(inputs)
-    human = {} if orthologs is None else read_orthologs(atlas, orthologs)
+    pairs = None if orthologs is None else read_orthologs(orthologs)
+    atlas = Options(options | {"orthologs": pairs}).open(inputs)
+    human = _given_orthologs(atlas)
     columns, names = _candidates(atlas, genes, human, published)
     batch = None if options["batch"] is None else atlas.labels(options["batch"]).codes
     library = find_library(atlas, options["library_size"], as_given=options["preset"] == "tricycle").sizes
-    placing = _placing(renamed(atlas, human) if human else atlas, options, all_cells or published)
+    placing = _placing(atlas, options, all_cells or published)
 
     with options.engine(atlas) as engine:
         placed, kept = None, None
@@ -94,9 +96,8 @@ def learn(
     top, loadings, variance_share = _principal_axes(sample, n_genes)
     scores = sample.centred(sample.levels[:, top] @ loadings)
 
-    peaks = marker_peaks(
-        names, human, gene_table(genes) if genes is not None else [], stated_only=bool(placed)
-    )
+    published_phases = None if placed else _published_phases(atlas, columns[0])
+    peaks = marker_peaks(names, gene_table(genes) if genes is not None else [], published_phases)
     if peaks is not None:
         guide = Guide.from_points(sample.centred(sample.levels @ peaks), "marker genes")
     elif placed:
@@ -130,6 +131,24 @@ def learn(
     return Reference(name, [names[gene] for gene in top], loadings[:, : len(turn)] @ turn, record, human)
 
 
+def _given_orthologs(atlas: Atlas) -> dict[str, str]:
+    """The human symbol of each gene in the user's table. The reference keeps them for later runs."""
+    genes = atlas.sources[0].genes
+    if genes.orthologs is None or genes.index.pairs is None:
+        return {}
+    human: dict[str, str] = {}
+    for own, symbol in zip(genes.index.pairs.own[0], genes.index.pairs.human, strict=True):
+        human.setdefault(own, symbol)
+    return human
+
+
+def _published_phases(atlas: Atlas, columns: NDArray[np.int32]) -> list[str]:
+    """The phase in Tirosh's lists of each of the first input's ``columns``, or an empty text."""
+    tirosh = gene_list("tirosh2016")
+    slots = match(atlas.sources[0].genes, tirosh["symbol"]).slot_of[columns]
+    return [tirosh["phase"][slot] if slot >= 0 else "" for slot in slots]
+
+
 def _candidates(
     atlas: Atlas, genes: Any, human: Mapping[str, str], exact: bool
 ) -> tuple[list[NDArray[np.int32]], list[str]]:
@@ -144,8 +163,7 @@ def _candidates(
         seen = listing(names[0] for names in atlas.sources[0].genes.names.values())
         raise GpucycleError(
             f"Learning needs {fewest} {kind}, and the input has {len(names)}. Its names are like {seen}. "
-            "Use the matrix with all genes. For a species other than human or mouse, give --orthologs or "
-            "--genes."
+            "Use the matrix with all genes. For a species that is not built in, give --orthologs or --genes."
         )
     return columns, names
 

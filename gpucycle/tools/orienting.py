@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError, warn
-from gpucycle.genes import canonical, gene_list
 from gpucycle.stats import circular_density
 
 Floats = NDArray[np.float64]
@@ -33,11 +32,11 @@ class Guide(NamedTuple):
 
 
 def marker_peaks(
-    names: Sequence[str], human: Mapping[str, str], table: Sequence[Sequence[str]], *, stated_only: bool
+    names: Sequence[str], table: Sequence[Sequence[str]], published: Sequence[str] | None
 ) -> Floats | None:
     """Weights that place cells by the markers among ``names``, or None if there are too few.
 
-    The phases are those of a column of the user's ``table``, or else Tirosh's.
+    The phases are those of a column of the user's ``table``, or else the ``published`` phase of each name.
     """
     phases: list[str | None] = []
     for column in table:
@@ -47,10 +46,7 @@ def marker_peaks(
             phase_of = dict(zip(genes, stated, strict=True))
             phases = [phase_of.get(name) for name in names]
     from_user = bool(phases)
-    if not from_user and not stated_only:
-        tirosh = gene_list("tirosh2016")
-        phase_of = dict(zip(tirosh["symbol"], tirosh["phase"], strict=True))
-        phases = [phase_of.get(human.get(name) or canonical(name)) for name in names]
+    phases = phases or list(published or [])
 
     weights = np.zeros((len(names), 2))
     used = [phase for phase in PEAKS if phases.count(phase) >= FEWEST_MARKERS]

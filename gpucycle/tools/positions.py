@@ -26,7 +26,7 @@ Cells = dict[str, Any]
 """The ``cc_`` columns of ``cells.parquet``."""
 Earlier = Result | str | os.PathLike[str] | None
 
-_INPUT = ("layer", "gene_column", "genome", "obs", "where")
+_INPUT = ("layer", "gene_column", "genome", "obs", "where", "species", "orthologs")
 _METHOD = ("preset", "reference", "batch")
 _MACHINE = ("device", "scheduler", "threads", "block_size")
 _SCANPY_NAMES = {"batch_key": "batch", "gene_symbols": "gene_column"}

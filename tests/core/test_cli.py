@@ -52,8 +52,8 @@ def few_genes(adata):
     return adata[:, adata.var_names.str.startswith("GENE") | (adata.var_names == "TOP2A")].copy()
 
 
-def fly(adata):
-    adata.var_names = [f"FBgn{number:07}" for number in range(adata.n_vars)]
+def unknown_names(adata):
+    adata.var_names = [f"XSP{number:07}" for number in range(adata.n_vars)]
     return adata
 
 
@@ -65,7 +65,7 @@ def fly(adata):
         (lambda adata: adata, ["--preset", "best"], ["'best'", "'tricycle'"]),
         (scaled, [], ["scaled", "counts"]),
         (few_genes, [], ["too few reference genes", "all genes"]),
-        (fly, [], ["FBgn0000000", "Ensembl", "--gene-column"]),
+        (unknown_names, [], ["XSP0000000", "Ensembl", "--gene-column"]),
     ],
 )
 def test_bad_input_gives_one_message(cli, simulated, tmp_path, change, flags, words):

@@ -26,7 +26,8 @@ def test_names_of_every_kind(names, species, identifier):
     names = names.split()
     found = match(Genes({"index": ["other", *names]}), WANTED)
     assert found.columns.tolist() == [*range(1, len(names) + 1), *[-1] * (len(WANTED) - len(names))]
-    assert (found.species, found.identifier, found.missing) == (species, identifier, WANTED[len(names) :])
+    assert found.species == (species if identifier == "ensembl" else f"{species}-like")
+    assert (found.identifier, found.missing) == (identifier, WANTED[len(names) :])
 
 
 def test_a_current_name_beats_a_former_one():
@@ -40,7 +41,11 @@ def test_exact_matching_knows_no_aliases():
 
 def test_the_first_of_two_columns_is_used():
     with pytest.warns(GpucycleWarning, match="TOP2A"):
-        assert match(Genes({"index": ["A", "TOP2A", "TOP2A"]}), ["TOP2A"]).columns.tolist() == [1]
+        assert match(Genes({"index": ["A", "TOP2A", "TOP2A"]}), ["TOP2A"], exact=True).slot_of.tolist() == [
+            -1,
+            0,
+            -1,
+        ]
 
 
 def test_the_main_id_settles_a_repeated_symbol():
@@ -61,7 +66,7 @@ def test_an_antibody_is_not_its_gene():
 
 def test_other_species_match_literally():
     found = match(Genes({"index": ["ENSDARG00000024488", "ENSDARG00000054155"]}), ["ENSDARG00000054155"])
-    assert (found.columns.tolist(), found.species) == ([1], "other")
+    assert (found.columns.tolist(), found.species) == ([1], "zebrafish")
 
 
 def test_canonical_names():

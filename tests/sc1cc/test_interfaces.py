@@ -107,8 +107,8 @@ def test_a_users_file_of_genes(few, tmp_path, text):
 
 def test_another_species_needs_only_its_own_list(simulated):
     other = simulated.copy()
-    other.var_names = [f"FBgn{i:07d}" for i in range(other.n_vars)]
-    with pytest.raises(GpucycleError, match=r"has 0 genes .* like 'FBgn0000000'"):
+    other.var_names = [f"XSP{i:07d}" for i in range(other.n_vars)]
+    with pytest.raises(GpucycleError, match=r"has 0 genes .* like 'XSP0000000'"):
         gpucycle.tl.sc1cc(other)
     with pytest.warns(GpucycleWarning, match="rest on GSS alone"):
         gpucycle.tl.sc1cc(other, genes=other.var_names[simulated.var_names.isin(MARKERS)], n_landmarks=300)
