@@ -24,7 +24,7 @@ from gpucycle.pipeline.placing import Placing
 from gpucycle.progress import Stopwatch
 from gpucycle.references import Reference
 from gpucycle.results.columns import to_table
-from gpucycle.results.fields import prepare_inplace
+from gpucycle.results.fields import prepare_inplace, stamp_inputs
 from gpucycle.results.folder import check_out
 from gpucycle.results.result import Result, saving
 from gpucycle.tools.extras import scores_extra, stages_extra
@@ -118,6 +118,7 @@ def annotate(
                 background.submit(find_gpu)  # CUDA starts while the store is opened
             if out is not None:
                 check_out(out)
+            stamps = stamp_inputs(inputs) if inplace else []
             method = choose_method(preset, reference, center)
             published = preset == "tricycle"
             options: dict[str, Any] = {
@@ -135,7 +136,7 @@ def annotate(
             labels = {key: atlas.labels(key) for key in dict.fromkeys(keys) if key is not None}
             groupings = Groupings(tables, labels, atlas.selected)
             placing = Placing(atlas, method, batch, library_size)
-            write_back = prepare_inplace(inputs, atlas) if inplace else None
+            write_back = prepare_inplace(inputs, atlas, stamps) if inplace else None
         engine = stack.enter_context(
             Engine(atlas, device=device, scheduler=scheduler, threads=threads, block_size=block_size)
         )

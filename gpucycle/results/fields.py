@@ -1,100 +1,181 @@
-"""A result as fields of an AnnData, in memory or on disk."""
+"""A result as fields of an AnnData, in memory or on disk, in the types that scanpy's next steps accept."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gpucycle.credentials import redact
 from gpucycle.errors import GpucycleError
+from gpucycle.io.write.inplace import check_writable, plain_settings, read_setting, write_inplace
+from gpucycle.io.write.places import place
+from gpucycle.io.write.stamps import Stamp, stamp
 
 if TYPE_CHECKING:
+    import pandas as pd
     from anndata import AnnData
 
     from gpucycle.atlas import Atlas
+    from gpucycle.results.columns import Column
     from gpucycle.results.result import Result
 
-
-_QUALIFIERS = {"theta_sd": np.nan, "marker_counts": np.nan, "marker_expected": np.nan, "selected": True}
+_QUALIFIERS = ("theta_sd", "marker_counts", "marker_expected", "selected")
+"""Columns that only some runs write, and that would be read as facts about a later run's θ and calls."""
+_BY_OPTION = {"stages": ("stage",), "scores": ("s_score", "g2m_score", "seurat_phase")}
+_ABOUT_INPUT = ("matrix", "values", "species", "genes_found", "weight_found")
 
 
 class Fields(NamedTuple):
     obs: dict[str, Any]
     obsm: dict[str, Any]
     uns: dict[str, Any]
+    """One entry: the record of the run, under the key that the other fields are named after."""
 
 
-def fields_of(
-    result: Result, existing: Collection[str] = (), key: str = "cc", cells: slice = slice(None)
-) -> Fields:
-    """The fields for some of the result's cells, with ``key`` in place of ``cc``.
-
-    Of the ``existing`` columns of ``obs``, those that qualified an earlier run's θ and calls are reset.
-    """
-    import pandas as pd
-
-    obs: dict[str, Any] = {}
-    for name in result.table.column_names:
-        if name.startswith("cc_"):
-            column = result.column(name)
-            if not isinstance(column, np.ndarray):
-                values = pd.Categorical.from_codes(column.codes[cells], column.categories)
-            elif column.dtype == np.int8:
-                values = pd.arrays.BooleanArray(column[cells] > 0, column[cells] < 0)
-            else:
-                values = column[cells].copy()
-            obs[key + name.removeprefix("cc")] = values
-    for name, neutral in _QUALIFIERS.items():
-        if f"{key}_{name}" in existing:
-            obs.setdefault(f"{key}_{name}", np.full(len(obs[f"{key}_x"]), neutral))
-    groups = result.groups.copy()
-    for name in groups.columns[: groups.columns.get_loc("n_cells")]:
-        groups[name] = pd.Categorical(groups[name].astype(object))
-    groups.index = groups.index.astype(str)
-    parameters = result.run["parameters"] | {
-        "groupby": [",".join(k) for k in result.run["parameters"]["groupby"]]
+def fields_of(result: Result, key: str = "cc", cells: slice = slice(None)) -> Fields:
+    """The fields for some of the result's cells, with ``key`` in place of ``cc``."""
+    obs = {
+        key + name.removeprefix("cc"): _as_pandas(result.column(name), cells)
+        for name in result.table.column_names
+        if name.startswith("cc_")
     }
+    parameters = result.run["parameters"]
+    parameters = parameters | {"groupby": [",".join(keys) for keys in parameters["groupby"]]}
     first = result.run["inputs"][0]
     record = {
-        "params": {name: value for name, value in parameters.items() if value not in (None, [])},
-        "groups": groups.rename(columns=lambda name: name.replace("/", "_")),
+        "params": {name: value for name, value in parameters.items() if value != []},
+        "groups": _storable(result.groups),
         "version": result.run["versions"]["gpucycle"],
         "reference": result.run["reference"],
-        **{name: first[name] for name in ("matrix", "values", "species", "genes_found", "weight_found")},
+        **{name: first.get(name) for name in _ABOUT_INPUT},
     }
     return Fields(obs, {f"X_{key}": np.column_stack([obs[f"{key}_x"], obs[f"{key}_y"]])}, {key: record})
 
 
+def _as_pandas(column: Column, cells: slice) -> pd.api.extensions.ExtensionArray | np.ndarray:
+    import pandas as pd
+
+    if not isinstance(column, np.ndarray):
+        return pd.Categorical.from_codes(column.codes[cells], column.categories)
+    values = column[cells]
+    if values.dtype == np.int8:
+        return values > 0
+    return pd.arrays.IntegerArray(values, values < 0) if values.dtype.kind == "i" else values.copy()
+
+
+def _storable(table: pd.DataFrame) -> pd.DataFrame:
+    """With text as categories, and under names that both HDF5 and Zarr can store."""
+    import pandas as pd
+
+    columns: dict[str, object] = {}
+    for name, values in table.items():
+        safe = re.sub(r'[/\\:*?"<>|\x00-\x1f]', "_", str(name))
+        if re.fullmatch(r"_index|zarr\.json|__.*|\.*|\.z.*", safe):  # reserved by anndata or Zarr
+            safe = f"obs_{safe}"
+        while safe.lower() in map(str.lower, columns):  # Some file systems ignore the case of letters.
+            safe += "_"
+        is_text = not pd.api.types.is_numeric_dtype(values)
+        columns[safe] = _categories(values.astype(object)) if is_text else values.to_numpy()
+    return pd.DataFrame(columns, index=pd.Index(table.index.astype(str), dtype=object))
+
+
+def _categories(values: pd.Series | pd.Categorical) -> pd.Categorical:
+    """Only those in use, which scanpy expects, as ordinary strings, which every anndata can write."""
+    import pandas as pd
+
+    used = pd.Categorical(values).remove_unused_categories()
+    return used.rename_categories(used.categories.astype(object))
+
+
+def _for_scanpy(values: Any) -> Any:
+    """A column without pandas' nullable types, which masks, plots and cellxgene refuse."""
+    import pandas as pd
+
+    if isinstance(values, pd.Categorical):
+        return _categories(values)
+    if isinstance(values, pd.arrays.BooleanArray):
+        return values.to_numpy(bool, na_value=False)
+    if isinstance(values, pd.arrays.IntegerArray):
+        return values.to_numpy(float, na_value=np.nan) if values.isna().any() else values.to_numpy(np.int64)
+    return values
+
+
+def _prepared(
+    fields: Fields, earlier: object, columns: Collection[str]
+) -> tuple[Fields, dict[str, list[str]]]:
+    """The fields as they are stored, and those of the ``earlier`` record's run that they do not replace."""
+    ((key, record),) = fields.uns.items()
+    written = [f"{part}/{name}" for part in ("obs", "obsm") for name in getattr(fields, part)]
+    stale: dict[str, list[str]] = {"obs": [], "obsm": []}
+    for field in _earlier_fields(key, earlier if isinstance(earlier, Mapping) else {}, columns):
+        part, _, name = field.partition("/")
+        if field not in written and part in stale and name.startswith(f"{key}_") and "/" not in name:
+            stale[part].append(name)
+    obs = {name: _for_scanpy(values) for name, values in fields.obs.items()}
+    return Fields(obs, fields.obsm, {key: plain_settings(redact(record)) | {"fields": written}}), stale
+
+
+def _earlier_fields(key: str, record: Mapping[str, Any], columns: Collection[str]) -> list[str]:
+    """What an earlier run wrote. Names alone do not say: a user's column may start with ``cc_`` too."""
+    if "fields" in record:
+        return list(map(str, np.asarray(record["fields"])))
+    # anndata.concat drops the record, and version 0.2 kept no list.
+    if not {f"{key}_theta", f"{key}_x", f"{key}_y"} <= {*columns}:
+        return []
+    asked = [
+        name for option, names in _BY_OPTION.items() if record.get("params", {}).get(option) for name in names
+    ]
+    return [f"obs/{key}_{name}" for name in (*_QUALIFIERS, *asked)]
+
+
 def fill(adata: AnnData, obs: dict[str, Any], obsm: dict[str, Any], uns: dict[str, Any]) -> None:
-    """Set fields of an AnnData in memory."""
+    """Set :class:`Fields` of an AnnData in memory, and remove the other fields of an earlier run."""
+    (key,) = uns
+    (obs, obsm, uns), stale = _prepared(Fields(obs, obsm, uns), adata.uns.get(key), adata.obs.columns)
+    lazy = not hasattr(adata.obs, "insert")
+    if dropped := [name for name in stale["obs"] if name in adata.obs.columns]:
+        adata.obs = adata.obs[[name for name in adata.obs.columns if name not in dropped]].copy()
+    for name in stale["obsm"]:
+        adata.obsm.pop(name, None)
     for name, values in obs.items():
-        adata.obs[name] = values if hasattr(adata.obs, "insert") else (adata.obs.index_dim, values)
+        adata.obs[name] = (adata.obs.index_dim, values) if lazy else values
     adata.obsm.update(obsm)
     adata.uns.update(uns)
 
 
-def prepare_inplace(inputs: Any, atlas: Atlas) -> Callable[[Result], None]:
-    """Check that every input can be written, and return the function that writes them."""
-    from gpucycle.io.write.inplace import check_writable, write_inplace
+def stamp_inputs(inputs: object) -> list[Stamp | None]:
+    """Note the state of each stored input, for :func:`prepare_inplace`. Call it before they are opened."""
+    return [stamp(place(item)) if isinstance(item, str | os.PathLike) else None for item in _listed(inputs)]
 
+
+def _listed(inputs: object) -> Sequence[Any]:
     given = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
-    given = given if isinstance(given, list | tuple) else [given]
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def prepare_inplace(inputs: object, atlas: Atlas, stamps: Sequence[Stamp | None]) -> Callable[[Result], None]:
+    """Check that every input can be written, and return the function that writes them."""
+    given = _listed(inputs)
     if len(given) != len(atlas.sources):
         raise GpucycleError("--inplace cannot write to a collection of data sets. Leave it out and use OUT.")
-    writers: list[Callable[..., None]] = []
-    for item in given:
-        if isinstance(item, str | os.PathLike):
-            check_writable(os.fspath(item))
-            writers.append(partial(write_inplace, os.fspath(item)))
-        else:
-            writers.append(partial(fill, item))
+    for item, state in zip(given, stamps, strict=True):
+        if state:
+            state.check()
+            check_writable(item)
 
     def write(result: Result) -> None:
-        for writer, source in zip(writers, atlas.sources, strict=True):
-            own = slice(source.start, source.start + source.matrix.shape[0])
-            writer(*fields_of(result, source.obs.columns, cells=own))
+        for stored in filter(None, stamps):
+            stored.check()
+        for item, state, source in zip(given, stamps, atlas.sources, strict=True):
+            fields = fields_of(result, cells=slice(source.start, source.start + source.matrix.shape[0]))
+            if state is None:
+                fill(item, *fields)
+                continue
+            fields, stale = _prepared(fields, read_setting(state.location, "cc"), source.obs.columns)
+            write_inplace(state.location, *fields, removed=stale, confirm=state.check)
 
     return write

@@ -51,7 +51,11 @@ def cell_cycle(
     - ``obs["cc_theta"]``, ``obs["cc_cycling"]``, ``obs["cc_phase"]``, ``obs["cc_proliferating"]``,
       and the other ``cc_`` columns of ``cells.parquet``
     - ``obsm["X_cc"]``: the embedding, centred on the origin of θ
-    - ``uns["cc"]``: ``params``, the ``groups`` table, and the matrix and genes used
+    - ``uns["cc"]``: ``params``, the ``groups`` table, the matrix and genes used, and the list of these
+      ``fields``
+
+    Booleans are plain, and false for a cell without a call. The fields of an earlier call with the same
+    ``key_added`` are replaced or removed.
     """
     if not hasattr(adata, "obsm"):
         raise GpucycleError(
@@ -67,5 +71,5 @@ def cell_cycle(
     options = {"batch": batch_key, "gene_column": gene_symbols} | options
     result = annotate(adata, layer=layer, **options)
     adata = adata.copy() if copy else adata
-    fill(adata, *fields_of(result, adata.obs.columns, key_added))
+    fill(adata, *fields_of(result, key_added))
     return adata if copy else None

@@ -37,7 +37,11 @@ def test_command(cli, store, done, tmp_path):
     assert list(cells) == ["cell", *COLUMNS]
     assert cells["cell"].tolist() == done.obs_names.tolist()
     for column in COLUMNS:
-        assert cells[column].dropna().astype(str).tolist() == done.obs[column].dropna().astype(str).tolist()
+        stored = cells[column].dropna()
+        assert (
+            done.obs[column].iloc[stored.index].astype(object).astype(stored.dtype).tolist()
+            == stored.tolist()
+        )
     clusters = pd.read_csv(tmp_path / "out/clusters.csv", index_col="cluster")
     assert clusters["n_cells"].to_dict() == cells["sc1cc_cluster"].value_counts().to_dict()
     np.testing.assert_allclose(clusters["gss"], done.uns["sc1cc"]["clusters"]["gss"], rtol=1e-6)
@@ -84,7 +88,8 @@ def test_cells_that_fail_qc_or_are_not_selected_get_nulls(few):
     with pytest.warns(GpucycleWarning, match=f"{(selected & ~kept).sum()} of {selected.sum()} cells fail"):
         gpucycle.tl.sc1cc(few, min_genes=least, where="condition == 'control'", key_added="own")
     assert few.obs["own_order"].notna().tolist() == kept.tolist()
-    assert few.obs.filter(like="own_")[~kept].isna().all(axis=None)
+    assert few.obs.loc[~kept, ["own_cluster", "own_order", "own_phase"]].isna().all(axis=None)
+    assert not few.obs.loc[~kept, "own_dividing"].any()
     alone = gpucycle.tl.sc1cc(few[kept], min_genes=0, second_stage=False, copy=True)
     assert alone.uns["sc1cc"]["qc"]["genes_passed"] == few.uns["own"]["qc"]["genes_passed"]
 

@@ -1,63 +1,74 @@
-"""What the writers have in common, to leave no store damaged and no scratch behind."""
+"""What the writers have in common, to leave no store damaged."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpucycle.errors import GpucycleError
+from gpucycle.io.write.members import Members, Step, n_rows
 
-Elements = dict[str, dict[str, Any]]
-"""What to write, by ``obs``, ``obsm`` and ``uns``, and then by name."""
-
-
-@contextmanager
-def zarr_at_rest() -> Iterator[None]:
-    """After an error or Ctrl-C, let zarr's own thread end its writes, which would remake a removed folder."""
-    import asyncio
-
-    from zarr.core.sync import sync
-
-    async def others() -> None:
-        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-            if (await asyncio.wait(tasks, timeout=10))[1]:
-                break
-
-    try:
-        yield
-    except BaseException:
-        sync(others())
-        raise
+if TYPE_CHECKING:
+    from gpucycle.io.write.members import Group
 
 
-def check_fit(path: Path, obs: Any, elements: Elements) -> None:
+class Edit(NamedTuple):
+    """A change to a store. Both mappings are by ``obs``, ``obsm`` and ``uns``."""
+
+    written: Mapping[str, Mapping[str, Any]]
+    removed: Mapping[str, Collection[str]]
+    confirm: Callable[[], None]
+    """Called at the last moment before the store is changed, and raises to stop that."""
+
+    def steps(self, root: Group) -> dict[str, list[Step]]:
+        """For each part that changes, and that the store has."""
+        return {
+            part: list(Members.of(root[part]).steps(entries, self.removed.get(part, ())))
+            for part, entries in self.written.items()
+            if part in root and (entries or self.removed.get(part))
+        }
+
+
+def check_anndata(path: Path, root: Group) -> None:
+    """Refuse a store whose ``obs`` is not a table of the cells that were read."""
+    if "mod" in root:
+        raise GpucycleError(
+            f"--inplace cannot write to {path}, which is a MuData. Leave out --inplace, or call "
+            "gpucycle.tl.cell_cycle on its RNA modality."
+        )
+    if "obs" not in root or not {"_index", "df:shape"} & {*root["obs"].attrs}:
+        raise GpucycleError(
+            f"--inplace cannot write to {path}, which is not from anndata 0.7 or later. "
+            "Leave out --inplace, or make a store that can take the results with `gpucycle convert`."
+        )
+
+
+def check_fit(path: Path, obs: Group, edit: Edit) -> None:
     """One column of the wrong length would make the whole store unreadable."""
-    index_name = obs.attrs["_index"]
-    index = obs[index_name]
-    n_cells = (index if hasattr(index, "shape") else index["codes" if "codes" in index else "values"]).shape[
-        0
-    ]
-    if index_name in elements["obs"]:
-        raise GpucycleError(f"The index of obs in {path} is named {index_name!r}. Rename it, and run again.")
+    members = Members.of(obs)
+    if members.index_name in {*edit.written["obs"], *edit.removed.get("obs", ())}:
+        raise GpucycleError(
+            f"The index of obs in {path} is named {members.index_name!r}. Rename it, and run again."
+        )
+    if members.numbering:
+        n_cells = n_rows(members.attributes)
+    else:
+        index = obs[str(members.index_name)]
+        n_cells = (
+            index if hasattr(index, "shape") else index["codes" if "codes" in index else "values"]
+        ).shape[0]
     for part in ("obs", "obsm"):
-        for name, values in elements[part].items():
+        for name, values in edit.written[part].items():
             if len(values) != n_cells:
                 raise GpucycleError(
                     f"{path} has {n_cells:,} cells, but {part}[{name!r}] has {len(values):,}, so nothing was "
                     "written. If it changed during the run, run again."
                 )
-
-
-def listed_with(order: Any, names: Any) -> list[str]:
-    """The columns of a frame, each exactly once."""
-    return list(
-        dict.fromkeys(name.decode() if isinstance(name, bytes) else str(name) for name in [*order, *names])
-    )
 
 
 def replace(new: Path, old: Path) -> None:

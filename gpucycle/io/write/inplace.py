@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +13,9 @@ from typing import Any
 import numpy as np
 
 from gpucycle.errors import GpucycleError
+from gpucycle.io.write.guards import Edit
+from gpucycle.io.write.members import Members
+from gpucycle.io.write.places import place
 
 
 def check_writable(location: str | os.PathLike[str] | None) -> None:
@@ -27,6 +30,9 @@ def write_inplace(
     obs: Mapping[str, Any],
     obsm: Mapping[str, np.ndarray],
     uns: Mapping[str, Any],
+    *,
+    removed: Mapping[str, Collection[str]] | None = None,
+    confirm: Callable[[], None] = lambda: None,
 ) -> None:
     """Add or replace entries of ``obs``, ``obsm`` and ``uns``, and leave all else as it is.
 
@@ -40,20 +46,37 @@ def write_inplace(
         Arrays with one row per cell.
     uns
         Settings, as for JSON. Entries that are ``None`` are left out.
+    removed
+        Names to remove, by ``obs`` and ``obsm``.
+    confirm
+        Called at the last moment before the store is changed. If it raises, nothing changes.
     """
     path, writer = _writer(location)
-    elements = {
+    elements: dict[str, dict[str, Any]] = {
         "obs": {name: _plain_column(column) for name, column in obs.items()},
         "obsm": dict(obsm),
-        "uns": _plain_settings(uns),
+        "uns": plain_settings(uns),
     }
+    confirm()
     with _explained(location):
-        writer.write(path, elements)
+        writer.write(path, Edit(elements, removed or {}, confirm))
+
+
+def read_setting(location: str | os.PathLike[str], name: str) -> object:
+    """One entry of ``uns``, or None if it is absent or cannot be read."""
+    from anndata.io import read_elem
+
+    path, writer = _writer(location)
+    with _explained(location), writer.opened(path) as root:
+        try:
+            return read_elem(root["uns"][Members.of(root["uns"]).key(name)])
+        except Exception:  # It is about to be replaced, whatever is wrong with it.
+            return None
 
 
 def _writer(location: str | os.PathLike[str] | None) -> tuple[Path, ModuleType]:
-    if location is not None and "://" not in str(location):
-        path = Path(location).expanduser().resolve()
+    if location is not None and isinstance(path := place(location), Path):
+        path = path.expanduser().resolve()
         if any((path / "obs" / name).is_file() for name in ("zarr.json", ".zgroup")):
             from gpucycle.io.write import into_zarr
 
@@ -98,11 +121,11 @@ def _plain_column(column: Any) -> Any:
     return column
 
 
-def _plain_settings(value: Any) -> Any:
+def plain_settings(value: Any) -> Any:
     """Without ``None``, tuples and nested lists, which anndata cannot write or older versions cannot read."""
     if isinstance(value, Mapping):
         return {
-            str(key).replace("/", "|"): _plain_settings(item)
+            str(key).replace("/", "|"): plain_settings(item)
             for key, item in value.items()
             if item is not None
         }

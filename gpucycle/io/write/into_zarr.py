@@ -5,9 +5,9 @@ from __future__ import annotations
 import errno
 import json
 import os
+import secrets
 import shutil
-import warnings
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -16,11 +16,17 @@ from typing import Any
 import zarr
 from zarr.storage import LocalStore
 
-from gpucycle.io.write.guards import Elements, check_fit, listed_with, replace, zarr_at_rest
+from gpucycle.io.write.guards import Edit, check_anndata, check_fit, replace
 from gpucycle.io.write.locks import sole_writer
+from gpucycle.io.write.members import Copy, Listing, Put, Step
+from gpucycle.io.write.new_zarr import new_group, quiet_zarr
+from gpucycle.io.write.stamps import SCRATCH
 
-_SCRATCH = ".gpucycle-partial"
-"""Lies in ``obs``, the one group whose readers go by a list and ignore all else."""
+
+@contextmanager
+def opened(path: Path) -> Iterator[zarr.Group]:
+    with quiet_zarr():
+        yield zarr.open_group(path, mode="r", use_consolidated=False)
 
 
 def check(path: Path) -> None:
@@ -28,46 +34,71 @@ def check(path: Path) -> None:
         pass
 
 
-def write(path: Path, elements: Elements) -> None:
+def write(path: Path, edit: Edit) -> None:
     from anndata.io import write_elem
 
-    with _editing(path) as scratch, zarr_at_rest(), warnings.catch_warnings():
-        # Notes on Zarr's format, and on files that are not its own.
-        warnings.filterwarnings("ignore", ".*([Cc]onsolidated metadata|autosharding|Zarr hierarchy|Zarr V3)")
-        root = zarr.open_group(path, mode="r", use_consolidated=False)
-        check_fit(path, root["obs"], elements)
-        order = listed_with(root["obs"].attrs["column-order"], [])
-
-        staged = zarr.open_group(scratch / "new", mode="w", zarr_format=root.metadata.zarr_format)
-        moves = []
-        for part, entries in elements.items():
-            if entries:
-                write_elem(staged, part, entries)
-                moves += [f"{part}/{name}" for name in entries] if part in root else [part]
+    with _editing(path) as scratch, opened(path) as root:
+        check_fit(path, root["obs"], edit)
+        with new_group(scratch / "new", root.metadata.zarr_format, {}) as staged:
+            for part, entries in edit.written.items():
+                if entries:
+                    write_elem(staged, part, dict(entries))
         for file in (scratch / "new").rglob("*"):
             if file.is_file():
                 with file.open("r+b") as handle:
                     os.fsync(handle.fileno())
+        plan = edit.steps(root)
+        edit.confirm()
 
         # Stale metadata would decode a replaced array with its old type, so readers first forget it.
-        if replaced := [path / key for key in moves if (path / key).exists()]:
-            _list_columns(path, [name for name in order if name not in elements["obs"]], scratch)
+        changed = [
+            path / part / step.key for part in plan for step in plan[part] if not isinstance(step, Listing)
+        ]
+        if replaced := [member for member in changed if member.exists()]:
+            for part, steps in plan.items():
+                if isinstance(steps[0], Listing):
+                    _take(steps.pop(0), path / part, scratch)
             _consolidate(path, scratch, without=replaced)
-        for number, old in enumerate(replaced):
-            old.rename(scratch / f"old-{number}")
-        for key in moves:
-            (scratch / "new" / key).rename(path / key)
-        _list_columns(path, listed_with(order, elements["obs"]), scratch)
+        # obs is listed last, so that its columns are never seen without the record of them in uns.
+        last = plan["obs"].pop() if "obs" in plan else None
+        for part, entries in edit.written.items():
+            for step in plan.get(part, ()):
+                _take(step, path / part, scratch)
+            if entries and part not in plan:
+                (scratch / "new" / part).rename(path / part)
+        if last:
+            _take(last, path / "obs", scratch)
         _consolidate(path, scratch)
+
+
+def _take(step: Step, group: Path, scratch: Path) -> None:
+    if isinstance(step, Listing):
+        _set_attributes(group, step.attributes, scratch)
+        if step.numbering:
+            _discard(group / step.numbering.array, scratch)
+        return
+    new = scratch / "new" / group.name / step.name if isinstance(step, Put) else scratch / "copy"
+    if isinstance(step, Copy):
+        shutil.copytree(group / step.source, new)
+    _discard(group / step.key, scratch)
+    if isinstance(step, Put | Copy):
+        new.rename(group / step.key)
+
+
+def _discard(member: Path, scratch: Path) -> None:
+    if member.exists():
+        member.rename(scratch / f"old-{secrets.token_hex(8)}")
 
 
 @contextmanager
 def _editing(path: Path) -> Iterator[Path]:
     """Lock the store and make a scratch folder in it, in the place of any that a killed run left."""
-    scratch = path / "obs" / _SCRATCH
+    scratch = path / "obs" / SCRATCH  # the one group whose readers go by a list, and ignore all else
     for folder in (*_consolidated(path), path, path / "obsm", path / "uns"):
         if folder.exists() and not os.access(folder, os.W_OK):
             raise PermissionError(errno.EACCES, f"{folder} is read-only")
+    with opened(path) as root:
+        check_anndata(path, root)
     with sole_writer(path):
         try:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -82,11 +113,11 @@ def _save(file: Path, content: bytes, scratch: Path) -> None:
     replace(scratch / "next", file)
 
 
-def _list_columns(path: Path, order: list[str], scratch: Path) -> None:
-    file = path / "obs" / "zarr.json"
+def _set_attributes(group: Path, attributes: Mapping[str, object], scratch: Path) -> None:
+    file = group / "zarr.json"
     file = file if file.exists() else file.with_name(".zattrs")
     metadata = json.loads(file.read_bytes())
-    (metadata["attributes"] if file.name == "zarr.json" else metadata)["column-order"] = order
+    (metadata["attributes"] if file.name == "zarr.json" else metadata).update(attributes)
     _save(file, json.dumps(metadata, indent=2).encode(), scratch)
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from gpucycle import __version__
 from gpucycle.atlas import open_atlas
 from gpucycle.errors import GpucycleError, GpucycleWarning
-from gpucycle.io.write.guards import zarr_at_rest
 from gpucycle.io.write.places import Url, place
 from gpucycle.io.write.scratch import replacing
 from gpucycle.machine import usable_cores
@@ -59,6 +58,8 @@ def convert(
     """
     import zarr
 
+    from gpucycle.io.write.new_zarr import new_group
+
     if isinstance(data, list | tuple | dict):
         raise GpucycleError("convert takes one input. Convert each, and give annotate all the new stores.")
     if threads is not None and threads < 1:
@@ -75,10 +76,8 @@ def convert(
             f"The parts of {first.location} have different genes. Convert each part by itself."
         )
     record = {"format_version": FORMAT_VERSION, "version": __version__, "matrix": first.matrix.name}
-    with replacing(path) as scratch, zarr_at_rest(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*([Cc]onsolidated metadata|autosharding|Zarr V3 specification)")
-        attributes = {**encoded_as("anndata", "0.1.0"), "gpucycle": record}
-        root = zarr.open_group(scratch, mode="w-", zarr_format=3, attributes=attributes)
+    attributes = {**encoded_as("anndata", "0.1.0"), "gpucycle": record}
+    with replacing(path) as scratch, new_group(scratch, 3, attributes) as root:
         copy_annotations(data, atlas, root)
         value_type = write_counts(atlas, root, scratch, threads or usable_cores())
         zarr.consolidate_metadata(root.store)
