@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import os
-import re
-from collections import Counter
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from gpucycle.atlas.cells import CellTable
 from gpucycle.atlas.features import read_genes
+from gpucycle.atlas.gene_lists import GeneLists
+from gpucycle.atlas.inputs import Input, list_inputs
 from gpucycle.atlas.values import choose_matrix
 from gpucycle.errors import GpucycleError
 from gpucycle.genes import Genes
+from gpucycle.io.ahead import each, together
 from gpucycle.io.arrays import Node
-from gpucycle.io.files import open_files
-from gpucycle.io.formats import Contents, open_contents
-from gpucycle.io.frames import Frame
+from gpucycle.io.formats import Contents
+from gpucycle.io.frames import Column, Frame
 from gpucycle.io.limits import check_limit
 from gpucycle.io.types import Matrix, Values
 
-_SUFFIXES = re.compile(r"([._-]matrix(?=\.mtx))?(\.(zarr|zip|h5ad|h5|hdf5|loom|mtx|gz))+$", re.IGNORECASE)
+_REMOTE_AT_ONCE = 8
+"""Remote inputs that are opened side by side, and columns of one that are fetched so."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Source:
     location: str | None
     """An absolute path or a URL. None for an AnnData object."""
     format: str
-    """``zarr``, ``h5ad``, ``annbatch``, ``loom``, ``cellranger``, ``mtx`` or ``memory``."""
+    """As its reader calls it: ``zarr``, ``h5ad``, ``annbatch``, ``mtx``, ``memory`` and so on."""
     matrix: Matrix
     values: Values
     genes: Genes
@@ -60,76 +60,28 @@ class Atlas(CellTable):
         self, sources: list[Source], obs: str | os.PathLike[str] | None = None, where: str | None = None
     ) -> None:
         self.sources = sources
+        self.remote = any(_is_remote(source.location) for source in sources)
+        """Whether reading waits for a network, so that more threads than cores are of use."""
         super().__init__([(source.label, source.obs) for source in sources], obs, where)
 
 
-def _label_paths(locations: list[str]) -> list[str]:
-    """Each input's file name, or the folders that tell it from the others of that name."""
-    plain = [location.partition("?")[0] if "://" in location else location for location in locations]
-    paths = [PurePosixPath(_SUFFIXES.sub("", location)).parts for location in plain]
-    labels = []
-    for location, path in zip(locations, paths, strict=True):
-        twins = [other for other in paths if other[-1] == path[-1]]
-        telling = [
-            path[-k]
-            for k in range(len(path), 0, -1)
-            if any(len(other) < k or other[-k] != path[-k] for other in twins)
-        ]
-        labels.append(location.rpartition("/")[2] if twins.count(path) > 1 else "/".join(telling) or path[-1])
-    counts = Counter(labels)
-    return [
-        label if counts[label] == 1 else location for label, location in zip(labels, locations, strict=True)
-    ]
+def _is_remote(location: str | None) -> bool:
+    return "://" in (location or "")
 
 
-def _open_inputs(inputs: Any, genome: str | None) -> list[tuple[str, str | None, Contents]]:
-    items = (
-        list(inputs.values())
-        if isinstance(inputs, Mapping)
-        else list(inputs)
-        if isinstance(inputs, list | tuple)
-        else [inputs]
-    )
-    if not items:
-        raise GpucycleError("No input was given. Name a file, a store or an AnnData.")
-    locations = {
-        k: open_files(os.fspath(item)).location
-        for k, item in enumerate(items)
-        if isinstance(item, str | os.PathLike)
-    }
-    if repeated := [location for location, count in Counter(locations.values()).items() if count > 1]:
-        raise GpucycleError(
-            f"{repeated[0]} is given twice, so its cells would count twice. Give each input once."
-        )
-    labels = dict(zip(locations, _label_paths(list(locations.values())), strict=True))
-    if isinstance(inputs, Mapping):
-        labels = dict(enumerate(map(str, inputs)))
-    opened: list[tuple[str, str | None, Contents]] = []
-    for k, item in enumerate(items):
-        if k in locations:
-            opened += [
-                (labels[k], locations[k], contents) for contents in open_contents(locations[k], genome)
-            ]
-        elif hasattr(item, "mod") and hasattr(item, "obsm"):
-            raise GpucycleError("An input is a MuData. Give its RNA modality, such as mdata['rna'].")
-        elif hasattr(item, "obs") and hasattr(item, "layers"):
-            from gpucycle.io.memory import anndata_contents
+def _fetch_names(var: Frame) -> None:
+    """Request a table's text all at once. It waits in the cache of pages, and faults show when it is used."""
 
-            label = labels.get(k, f"adata_{k}" if len(items) > 1 else "adata")
-            opened.append((label, None, anndata_contents(item, label)))
-        else:
-            raise GpucycleError(
-                f"An input is of type {type(item).__name__}. Give a path, a URL or an AnnData."
-            )
-    return opened
+    def fetch(column: Column) -> None:
+        with suppress(GpucycleError):
+            column()
 
-
-def _same(genes: Genes, other: Genes) -> bool:
-    return genes.names == other.names and np.array_equal(np.asarray(genes.counted), np.asarray(other.counted))
+    texts = [column for key, column in var.columns.items() if var.may_be_text(key)]
+    together(fetch, [var.index, *texts], _REMOTE_AT_ONCE)
 
 
 def open_atlas(
-    inputs: Any,
+    inputs: object,
     *,
     layer: str | None = None,
     gene_column: str | None = None,
@@ -139,8 +91,11 @@ def open_atlas(
     prefer_counts: bool = True,
     species: str | None = None,
     orthologs: str | os.PathLike[str] | None = None,
+    check: Callable[[Source], object] = lambda source: None,
 ) -> Atlas:
     """Open inputs as one atlas, reading only gene names, row offsets and a few cells.
+
+    Every input is tried, and one error names all those that cannot be used.
 
     Parameters
     ----------
@@ -160,36 +115,42 @@ def open_atlas(
         If false, logged values are not turned back into counts, and are reported as logs to base 2.
     species, orthologs
         Overrule the species that is recognised, or give a table of its orthologs.
+    check
+        A further check of each source, whose errors are told with the others. ``start`` is not yet set.
     """
-    sources: list[Source] = []
-    start = 0
-    opened = _open_inputs(inputs, genome)
-    check_limit("cells", sum(contents.obs.length for *_, contents in opened), "The input")
     told: dict[str, Any] = {k: v for k, v in {"species": species, "orthologs": orthologs}.items() if v}
-    for label, location, contents in opened:
-        if not contents.obs.length or not (contents.var.length or contents.raw_var):
+    lists = GeneLists(lambda var, described: read_genes(var, described, gene_column, genome, **told))
+
+    def open_source(given: Input, contents: Contents) -> Source:
+        obs = contents.obs
+        if not obs.length or not (contents.var.length or contents.raw_var):
             raise GpucycleError(
-                f"{contents.described} has no {'genes' if contents.obs.length else 'cells'}. Leave it out."
+                f"{contents.described} has no {'genes' if obs.length else 'cells'}. Leave it out."
             )
-        matrix, values = choose_matrix(contents, layer, prefer_counts)
+        check_limit("cells", obs.length, contents.described)
+        check_limit("genes", contents.var.length, contents.described)
+        with ThreadPoolExecutor(1) as meanwhile:
+            if _is_remote(given.location):
+                meanwhile.submit(_fetch_names, contents.var)
+            matrix, values = choose_matrix(contents, layer, prefer_counts)
         var = contents.var_of(matrix.name)
-        genes = read_genes(var, contents.described, gene_column, genome, **told)
-        if sources and _same(genes, sources[-1].genes):  # Hundreds of samples share one list.
-            genes = sources[-1].genes
-        shuffled = contents.format == "annbatch"
-        sources.append(
-            Source(
-                label,
-                location,
-                contents.format,
-                matrix,
-                values,
-                genes,
-                start,
-                replace(contents.obs, source_column="src_path") if shuffled else contents.obs,
-                var,
-                contents.group,
-            )
+        if contents.format == "annbatch":  # Its cells are shuffled.
+            obs = replace(obs, source_column="src_path")
+        genes = lists.of(var, contents.described)
+        source = Source(
+            given.label, given.location, contents.format, matrix, values, genes, 0, obs, var, contents.group
         )
-        start += matrix.shape[0]
+        check(source)
+        return source
+
+    def open_input(given: Input) -> list[Source]:
+        return [open_source(given, contents) for contents in given.open(genome)]
+
+    listed = list_inputs(inputs)
+    threads = _REMOTE_AT_ONCE if all(_is_remote(given.location) for given in listed) else 1
+    sources, start = [], 0
+    for source in chain.from_iterable(each(open_input, listed, lambda given: given.label, threads)):
+        sources.append(replace(source, start=start))
+        start += source.obs.length
+    check_limit("cells", start, "The input")
     return Atlas(sources, obs, where)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpucycle.io.ahead import map_ahead, once
@@ -154,8 +155,4 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _places(chunk: pa.Array, values: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(chunk.type):
-        return chunk.indices
-    import pyarrow.compute as pc
-
-    return pc.index_in(chunk, values)
+    return chunk.indices if pa.types.is_dictionary(chunk.type) else pc.index_in(chunk, values)

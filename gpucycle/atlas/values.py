@@ -12,7 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError, listing, unknown, warn
+from gpucycle.io.ahead import together
+from gpucycle.io.csr import StoredCsr
 from gpucycle.io.damage import damaged
+from gpucycle.io.dense import Dense
 from gpucycle.io.formats import Contents
 from gpucycle.io.transposed import join
 from gpucycle.io.types import Matrix, Values
@@ -69,7 +72,8 @@ def _whole(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _entries(matrix: Matrix, spans: list[tuple[int, int]]) -> tuple[NDArray[Any], ...]:
-    indptr, genes, values = join(piece for span in spans for piece in matrix.rows(*span).pieces())
+    threads = len(spans) if isinstance(matrix, StoredCsr | Dense) and not matrix.on_device else 1
+    indptr, genes, values = join(together(lambda span: join(matrix.rows(*span).pieces()), spans, threads))
     kept = values != 0
     cells = np.repeat(np.concatenate([np.arange(*span) for span in spans]), np.diff(indptr))
     return cells[kept], genes[kept], values[kept]

@@ -1,12 +1,16 @@
-"""Work done ahead of its reader, on a few threads."""
+"""Work done once, ahead of its reader, or side by side on a few threads."""
 
 from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextvars import copy_context
+from itertools import islice
 from typing import ParamSpec, TypeVar
+
+from gpucycle.errors import GpucycleError
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -27,21 +31,57 @@ def once(function: Callable[P, B]) -> Callable[P, B]:
     return call
 
 
+def together(function: Callable[[A], B], items: Sequence[A], threads: int) -> list[B]:
+    """Like ``map``, so that requests to a remote store overlap. Warnings are recorded as the caller's."""
+    if min(threads, len(items)) <= 1:
+        return list(map(function, items))
+    context = copy_context()
+    return list(map_ahead(lambda item: context.copy().run(function, item), items, threads))
+
+
+def each(
+    function: Callable[[A], B], inputs: Sequence[A], name: Callable[[A], str] = str, threads: int = 1
+) -> list[B]:
+    """Apply a function to every input, and then raise one error that names all those that it refused."""
+
+    def attempt(item: A) -> B | GpucycleError:
+        try:
+            return function(item)
+        except GpucycleError as error:
+            return error
+
+    outcomes = together(attempt, inputs, threads)
+    refused = [(item, o) for item, o in zip(inputs, outcomes, strict=True) if isinstance(o, GpucycleError)]
+    if refused and len(inputs) == 1:
+        raise refused[0][1]
+    if refused:
+        lines = "".join(f"\n- {name(item)}: {error}" for item, error in refused)
+        raise GpucycleError(f"{len(refused):,} of {len(inputs):,} inputs cannot be used.{lines}")
+    return [outcome for outcome in outcomes if not isinstance(outcome, GpucycleError)]
+
+
 def map_ahead(function: Callable[[A], B], items: Iterable[A], threads: int) -> Iterator[B]:
-    """Like ``map``, with at most ``threads`` results made before they are asked for."""
+    """Like ``map``, with at most ``threads`` results made before they are asked for. They start at once."""
     pool = ThreadPoolExecutor(threads)
-    try:
-        yield from map_on(pool, function, items, threads)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+
+    def results() -> Iterator[B]:
+        try:
+            yield from started
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    started = map_on(pool, function, items, threads)
+    return results()
 
 
 def map_on(pool: Executor, function: Callable[[A], B], items: Iterable[A], ahead: int) -> Iterator[B]:
     """The same, on a pool that has other work too."""
-    running: deque[Future[B]] = deque()
-    for item in items:
-        running.append(pool.submit(function, item))
-        if len(running) > ahead:
+    submitted = (pool.submit(function, item) for item in items)
+    running: deque[Future[B]] = deque(islice(submitted, ahead))
+
+    def results() -> Iterator[B]:
+        while running:
+            running.extend(islice(submitted, 1))
             yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+
+    return results()

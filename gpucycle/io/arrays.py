@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from itertools import islice, product
+from dataclasses import dataclass, replace
+from itertools import chain, islice, product
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
@@ -113,8 +113,9 @@ class StoredArray(Array):
     def encoded(self, positions: Iterable[Position]) -> Iterator[Any]:
         """Yield each chunk's stored bytes, or None. Neighbours in a file are read in one request."""
         runs, threads = self._runs_ahead(iter(positions)), self.files.in_flight
-        for chunks in map_ahead(self._read_run, runs, threads) if threads > 1 else map(self._read_run, runs):
-            yield from chunks
+        return chain.from_iterable(
+            map_ahead(self._read_run, runs, threads) if threads > 1 else map(self._read_run, runs)
+        )
 
     def _runs_ahead(self, positions: Iterator[Position]) -> Iterator[list[Any]]:
         """Many at a time: between chunks, the decoder pushes this code out of the CPU's cache."""
@@ -153,9 +154,12 @@ class StoredArray(Array):
     def fetch(self, positions: Iterable[Position]) -> Iterator[Any]:
         size = prod(self.chunks) * self.dtype.itemsize
         if self.codecs != Codecs() or size < _GAP or not isinstance(self.files, LocalFiles):
-            yield from self.encoded(positions)
-            return
-        for position in positions:  # Plain bytes go from the file straight to their place.
+            return self.encoded(positions)
+        return self._fetch_plain(positions, size)
+
+    def _fetch_plain(self, positions: Iterable[Position], size: int) -> Iterator[Any]:
+        """Plain bytes go from the file straight to their place."""
+        for position in positions:
             extent = self.locate(position)
             yield extent if extent and extent.length == size else next(self.encoded([position]))
 
@@ -190,6 +194,36 @@ class LibraryArray(Array):
         with self.opened() as array, reading(self.name):
             values = np.asarray(array[tuple(slice(*span) for span in ranges)])
         return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+@dataclass
+class _WholeNumbers(Array):
+    """Integers that were stored as floats, as some writers in R and MATLAB do."""
+
+    stored: Array
+
+    def fetch(self, positions: Iterable[Position]) -> Iterator[Any]:
+        return self.stored.fetch(positions)
+
+    def decode(self, chunk: Any, out: NDArray[Any]) -> None:
+        floats = np.zeros(out.size, self.stored.dtype)
+        self.stored.decode(chunk, floats)
+        floats[np.isnan(floats) & np.isnan(self.stored.fill)] = self.fill  # It pads the last chunk.
+        exact = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
+        if not ((floats == np.rint(floats)) & (np.abs(floats) <= exact)).all():
+            raise damaged(self.name, f"it must hold integers, and its {floats.dtype.name} values do not")
+        out[:] = floats
+
+    def part(self, start: int, stop: int, axis: int = 0) -> Array:
+        return replace(self, stored=self.stored.part(start, stop, axis))
+
+
+def as_integers(array: Array) -> Array:
+    """An array of offsets, indices or codes, whether it is stored as integers or as floats."""
+    if array.dtype.kind != "f":
+        return array
+    fill = int(array.fill) if np.isfinite(array.fill) else -1
+    return _WholeNumbers(array.name, array.shape, array.chunks, np.dtype(np.int64), fill, array)
 
 
 class Node(Protocol):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import struct
 import threading
 import zlib
@@ -12,12 +14,12 @@ from typing import Any
 
 import deflate
 import numpy as np
+import pyarrow as pa
 import zstandard
 from numba import njit
 from numpy.typing import NDArray
 
 from gpucycle.io.limits import LIMITS
-from gpucycle.io.lzf import lzf_into
 
 COMPRESSORS = ("zstd", "blosc", "gzip", "zlib")
 _WRONG_SIZE = "a chunk is cut short or has the wrong size"
@@ -43,9 +45,10 @@ class Codecs:
             if target is out:
                 return
             chunk = target
+        elif self.compressor == "gzip":
+            chunk = _gunzip(chunk, out.size)
         elif self.compressor:
-            inflate = deflate.gzip_decompress if self.compressor == "gzip" else deflate.zlib_decompress
-            chunk = inflate(chunk, out.size)
+            chunk = deflate.zlib_decompress(chunk, out.size)
         plain = np.frombuffer(chunk, np.uint8)
         if plain.size != out.size:
             raise ValueError(_WRONG_SIZE)
@@ -66,8 +69,11 @@ class Codecs:
             out = np.empty(min(_blosc_size(chunk), most), np.uint8)
             _blosc_into(chunk, out)
             return out
+        if self.compressor == "gzip":
+            with gzip.GzipFile(fileobj=io.BytesIO(chunk)) as stream:
+                return b"".join(islice(iter(lambda: stream.read(1 << 20), b""), most >> 20))
         if self.compressor:
-            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(chunk, most)
+            return zlib.decompressobj().decompress(chunk, most)
         return chunk
 
 
@@ -88,6 +94,24 @@ def strip_crc32c(chunk: Any) -> memoryview:
     if google_crc32c.value(np.frombuffer(body, np.uint8)).to_bytes(4, "little") != bytes(chunk[-4:]):
         raise ValueError("a checksum is wrong, so a file was changed or cut short")
     return body
+
+
+def _gunzip(chunk: Any, size: int) -> Any:
+    """libdeflate is the faster, but stops after the first of several members."""
+    plain = deflate.gzip_decompress(chunk, size)
+    if len(plain) == size:
+        return plain
+    with gzip.GzipFile(fileobj=io.BytesIO(chunk)) as stream:
+        return stream.read(size + 1)
+
+
+def _lzf_into(chunk: Any, out: NDArray[np.uint8]) -> None:
+    from imagecodecs import lzf_decode
+
+    if len(chunk) == out.size:  # HDF5 stores a chunk as it is if it does not shrink.
+        out[:] = np.frombuffer(chunk, np.uint8)
+    elif len(lzf_decode(chunk, out=out.data)) != out.size:
+        raise ValueError(_WRONG_SIZE)
 
 
 def _zstd_reader(chunk: Any) -> Any:
@@ -120,7 +144,7 @@ def _blosc_into(chunk: Any, out: NDArray[np.uint8]) -> None:
 _INTO: dict[str | None, Callable[[Any, NDArray[np.uint8]], None]] = {
     "zstd": _zstd_into,
     "blosc": _blosc_into,
-    "lzf": lzf_into,
+    "lzf": _lzf_into,
 }
 
 
@@ -133,3 +157,39 @@ def _unshuffle(planes: NDArray[np.uint8], out: NDArray[Any]) -> None:
         plane, shift = planes[k * n : (k + 1) * n], np.uint64(8 * k)
         for i in range(n):
             out[i] |= np.uint64(plane[i]) << shift
+
+
+def decode_strings(chunk: Any, count: int) -> pa.Array:
+    """The first ``count`` strings of a Zarr chunk: their number, then each one's length and bytes.
+
+    numcodecs would make a Python object of each name, and hold the GIL against the threads that read counts.
+    """
+    source = np.frombuffer(chunk, np.uint8)
+    if source.size < 4 + 4 * count or int(source[:4].view("<u4")[0]) < count:
+        raise ValueError("a chunk holds too few strings")
+    offsets, data = np.zeros(count + 1, np.int64), np.empty(source.size - 4 * count, np.uint8)
+    if not _split_strings(source, offsets, data):
+        raise ValueError("a string runs past the end of its chunk")
+    strings = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(data))
+    strings.validate(full=True)
+    return strings
+
+
+@njit(cache=True, nogil=True)
+def _split_strings(source: NDArray[np.uint8], offsets: NDArray[np.int64], data: NDArray[np.uint8]) -> bool:
+    at, end = 4, 0
+    for i in range(1, offsets.size):
+        if at + 4 > source.size:
+            return False
+        length = 0
+        for k in range(4):
+            length |= int(source[at + k]) << (8 * k)
+        at += 4
+        if at + length > source.size or end + length > data.size:
+            return False
+        for k in range(length):
+            data[np.uint64(end + k)] = source[np.uint64(at + k)]
+        at += length
+        end += length
+        offsets[i] = end
+    return True

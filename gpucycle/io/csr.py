@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError
-from gpucycle.io.arrays import Array, Node, Position, child
+from gpucycle.io.arrays import Array, Node, Position, as_integers, child
 from gpucycle.io.damage import damaged
 from gpucycle.io.limits import check_limit
 from gpucycle.io.pages import Pages, page_starts
@@ -26,6 +26,7 @@ MOST_ROWS = 1 << 17
 """The most rows in a block that is not on a GPU, so that shallow cells too take bounded memory."""
 _FEW = 8
 """Entries in a tiny last chunk, and stored zeros that vouch for the absent chunk beside them."""
+_NEIGHBOURS, _LEAST_CHANCE = 256, 1e-6
 
 
 def on_device(array: Any) -> bool:
@@ -48,13 +49,16 @@ def _usable_type(stored: np.dtype[Any]) -> np.dtype[Any]:
 
 def check_shape(shape: Any, dtype: np.dtype[Any], name: str) -> tuple[int, int]:
     """Refuse a matrix that is too large, or does not hold real numbers."""
-    if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n >= 0 for n in shape):
+    if len(shape) != 2 or not all(
+        isinstance(n, int | float | np.integer) and n >= 0 and n % 1 == 0 for n in shape
+    ):
         raise damaged(name, f"its shape is {shape}")
     if dtype.kind not in "biuf":
         raise GpucycleError(f"{name} holds values of type {dtype}. Give a matrix of counts with --layer.")
-    check_limit("cells", shape[0], name)
-    check_limit("genes", shape[1], name)
-    return int(shape[0]), int(shape[1])
+    n_cells, n_genes = map(int, shape)
+    check_limit("cells", n_cells, name)
+    check_limit("genes", n_genes, name)
+    return n_cells, n_genes
 
 
 def _check_arrays(indptr: Any, n_rows: int, indices: Any, data: Any, name: str) -> None:
@@ -134,7 +138,7 @@ class _Window:
         return usable(self._buffer[start - self._base : stop - self._base])
 
     def _check_absent(self, number: int) -> None:
-        """Zarr does not write a chunk of zeros, so a lost chunk must be told from one by its surroundings."""
+        """Zarr omits a chunk of fill values, so a lost chunk must be told from one by its surroundings."""
         if number < self._vouched:
             return
         if not self._array.omits_fill:
@@ -143,11 +147,11 @@ class _Window:
             inside = np.clip(self._block.indptr, self.end, self.end + self._size)
             legal = np.diff(inside).max() <= 1
         else:
-            legal = self._in_run_of_zeros(number)
+            legal = self._in_run_of_fill(number)
         if not legal:
             raise damaged(self._array.name, f"chunk {number} is missing")
 
-    def _in_run_of_zeros(self, number: int) -> bool:
+    def _in_run_of_fill(self, number: int) -> bool:
         array, size = self._array, self._size
         (total,), (count,) = array.shape, array.grid
         if number and total - number * size <= _FEW:
@@ -158,11 +162,14 @@ class _Window:
         while last < count and next(array.fetch([(last,)])) is None:
             last += 1
         self._vouched = last
-        sides = [(first * size - _FEW, first * size), (last * size, last * size + _FEW)]
-        return any(
-            start >= 0 and stop <= total and (array.read((start, stop)) == array.fill).all()
-            for start, stop in sides
-        )
+        reach = _FEW if array.fill == 0 else _NEIGHBOURS
+        before, after = first * size, last * size
+        sides = [(max(before - reach, 0), before), (after, min(after + reach, total))]
+        shares = [np.mean(array.read((a, b)) == array.fill) for a, b in sides if b - a >= _FEW]
+        if array.fill == 0:  # Stored zeros are rare, and come in runs.
+            return 1 in shares
+        # A fill value such as 1 is a common count, and may fill a small chunk by chance.
+        return max(shares, default=0) ** (min(after, total) - before) * count >= _LEAST_CHANCE
 
 
 def _read_range(array: Array, start: int, stop: int) -> NDArray[Any]:
@@ -232,21 +239,23 @@ class StoredCsr:
 
     def __init__(self, name: str, group: Node, shape: Any, *, by_gene: bool = False) -> None:
         self.name = name
-        self.indices, self.data, offsets = (
-            child(group, key).array() for key in ("indices", "data", "indptr")
-        )
+        self.data = child(group, "data").array()
+        self.indices, offsets = (as_integers(child(group, key).array()) for key in ("indices", "indptr"))
         self.shape = check_shape(shape, self.data.dtype, group.name)
         n_rows, n_columns = self.shape[::-1] if by_gene else self.shape
         _check_arrays(offsets, n_rows, self.indices, self.data, group.name)
         self._n_rows, (self.n_stored,) = n_rows, self.data.shape
-        if self.n_stored and next(offsets.fetch([(offsets.grid[0] - 1,)])) is None:
-            raise damaged(offsets.name, "its last chunk is missing")
         limit = "cells" if by_gene else "entries in one cell"
         self._offsets = _Offsets(offsets, self.n_stored, limit, group.name)
-        head = self._offsets.read(0, min(n_rows, max(MOST_ROWS, offsets.chunks[0])))
+        try:
+            head = self._offsets.read(0, min(n_rows, max(MOST_ROWS, offsets.chunks[0])))
+            self._offsets.read(n_rows, n_rows)
+        except GpucycleError:
+            if self.n_stored and next(offsets.fetch([(offsets.grid[0] - 1,)])) is None:
+                raise damaged(offsets.name, "its last chunk is missing") from None
+            raise
         if np.diff(head).max(initial=0) > n_columns and head[1] == 0 and next(offsets.fetch([(0,)])) is None:
             raise damaged(offsets.name, "chunk 0 is missing")
-        self._offsets.read(n_rows, n_rows)
 
     def _block(self, start: int, indptr: NDArray[np.int64]) -> StoredBlock:
         first, last = int(indptr[0]), int(indptr[-1])

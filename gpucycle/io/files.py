@@ -9,18 +9,22 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
+from uuid import uuid4
 
 from gpucycle.errors import GpucycleError
+from gpucycle.io.ahead import once
 from gpucycle.io.damage import damaged, reading
 from gpucycle.io.limits import check_limit
 
 T = TypeVar("T")
 RETRY_DELAYS = (0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
 """Seconds before each further try of a failed request."""
+_ZARR_ROOTS = ("zarr.json", ".zgroup")
 
 
 class Files(ABC):
@@ -90,27 +94,43 @@ class LocalFiles(Files):
         return Path(self.path(key)).open("rb")
 
 
-class RemoteFiles(Files):
-    """Range requests through fsspec. Only a plain "not found" means that a file is missing."""
+class _Refused(GpucycleError):
+    """A server denied a request."""
 
-    batch = 4 << 20
-    in_flight = 4
+
+class RemoteFiles(Files):
+    """Range requests through fsspec. A request that fails is never taken for a missing file."""
+
+    batch = 2 << 20
+    in_flight = 8
 
     def __init__(self, location: str) -> None:
-        self.location = location.rstrip("/")
+        self._http = location.startswith(("http://", "https://"))
+        address, mark, query = location.partition("?") if self._http else (location, "", "")
+        self._address, self._query = address.rstrip("/"), mark + query  # A signature goes with every key.
+        self.location = self._address + self._query
+        self._witness: str | None = None
+        self._hides_absence = once(self._probe)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteFiles, (self.location,)
 
     @cached_property
     def _system(self) -> tuple[Any, str]:
+        from fsspec.config import conf
         from fsspec.core import url_to_fs
 
+        options: dict[str, object] = {"use_listings_cache": False}
+        if self._address.startswith("s3://"):
+            # By default s3fs keeps ten connections, and asks for an object's size before its bytes.
+            settings = {"max_pool_connections": 128, **conf.get("s3", {}).get("config_kwargs", {})}
+            options |= {"config_kwargs": settings, "max_concurrency": 1}
         try:
-            return url_to_fs(self.location, use_listings_cache=False)
+            return url_to_fs(self._address, **options)
         except ImportError as error:
             raise GpucycleError(
-                f"Reading {self.location} needs another package ({error}): pip install 'gpucycle[cloud]'."
+                f"Reading {self.location} needs another package ({error}): in the clone, run "
+                'pip install ".[cloud]".'
             ) from error
         except ValueError as error:
             raise GpucycleError(
@@ -119,7 +139,7 @@ class RemoteFiles(Files):
 
     def _request(self, key: str, call: Callable[[Any, str], T]) -> T:
         system, root = self._system
-        path = f"{root}/{quote(key) if root.startswith(('http://', 'https://')) else key}" if key else root
+        path = (f"{root}/{quote(key) if self._http else key}" if key else root) + self._query
         delays = iter(RETRY_DELAYS)
         while True:
             try:
@@ -137,13 +157,38 @@ class RemoteFiles(Files):
                         if refused
                         else "Check the address and the connection, and run again."
                     )
-                    address = f"{self.location}/{key}".rstrip("/")
-                    raise GpucycleError(
+                    address = f"{self._address}/{key}".rstrip("/")
+                    raise (_Refused if refused else GpucycleError)(
                         f"The request for {address} failed: {str(error) or type(error).__name__}. {fix}"
-                    ) from error
+                    ) from None  # The library's own error shows the URL with its signature.
                 time.sleep(delay)
 
     def read(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
+        try:
+            return self._read(key, start, length)
+        except _Refused:
+            # Unless a file can still be read, the credentials are at fault: they may just have expired.
+            if key and self._still_readable() and self._hides_absence():
+                return None
+            raise
+
+    def _still_readable(self) -> bool:
+        for key in [self._witness] if self._witness else _ZARR_ROOTS:
+            with suppress(_Refused):
+                if self._read(key, 0, None) is not None:
+                    self._witness = key
+                    return True
+        return False
+
+    def _probe(self) -> bool:
+        """Whether the server denies a file that cannot exist, as S3 does to those who may not list."""
+        try:
+            self._read(f"absent-{uuid4().hex}", 0, None)
+        except _Refused:
+            return True
+        return False
+
+    def _read(self, key: str, start: int, length: int | None) -> bytes | None:
         def get(system: Any, path: str) -> bytes | None:
             try:
                 if length is None:
@@ -200,7 +245,7 @@ class ZipFiles(Files):
             for info in self._zip.infolist()
             if not info.is_dir() and not info.filename.startswith("__MACOSX/")
         }
-        roots = [name for name in members if name.rpartition("/")[2] in ("zarr.json", ".zgroup")]
+        roots = [name for name in members if name.rpartition("/")[2] in _ZARR_ROOTS]
         folder, slash, _ = min(roots or members, key=lambda name: name.count("/"), default="").rpartition("/")
         prefix = folder + slash
         return {name[len(prefix) :]: info for name, info in members.items() if name.startswith(prefix)}
@@ -269,5 +314,8 @@ class _Stream(io.RawIOBase):
 
 def open_files(location: str) -> Files:
     """The files at a path or URL."""
-    location = location.removeprefix("file://")
+    if location.startswith("file://"):
+        from urllib.request import url2pathname
+
+        location = url2pathname(location.removeprefix("file://"))
     return RemoteFiles(location) if "://" in location else LocalFiles(str(Path(location).expanduser()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from gpucycle.errors import GpucycleError
 from gpucycle.io.ahead import once
-from gpucycle.io.arrays import Node, child
+from gpucycle.io.arrays import Node, as_integers, child
 from gpucycle.io.arrow import TEXT, categorical, from_numpy, from_strings, to_strings, with_missing
 from gpucycle.io.damage import damaged, reading
 from gpucycle.io.limits import check_limit
+from gpucycle.io.members import frame_members
 from gpucycle.io.pages import Pages, page_starts
 
 ALL = slice(None)
@@ -113,7 +114,7 @@ def _length(node: Node, length: int | None) -> int:
 
 
 def _coded(codes: Node, length: int | None, categories: pa.Array) -> _Stored:
-    length, array = _length(codes, length), codes.array()
+    length, array = _length(codes, length), as_integers(codes.array())
     return _Stored(lambda *span: categorical(array.read(span), categories), length, array.chunks[0])
 
 
@@ -174,30 +175,33 @@ def _read_with_anndata(node: Node) -> Any:
         return read_elem(element)
 
 
+def _numbers(length: int) -> Column:
+    return paged(lambda start, stop: from_numpy(np.arange(start, stop)), length, 1)
+
+
 def stored_frame(node: Node, root: Node) -> Frame:
     """An AnnData data frame, in the encoding of any release."""
     if node.shape is not None:
         return _compound_frame(node, root)
+    index_name, index_key, keys = frame_members(node)
     with reading(node.name):
-        index_name = node.attrs["_index"]
-        order = node.attrs.get("column-order", [])
-        keys = [str(key) for key in ([order] if isinstance(order, str) else order)]
-        index = child(node, index_name)
-        (length,) = _member(index).shape or ()
-    old = node.get("__categories") if node.attrs.get("encoding-version") != "0.2.0" else None
+        index = None if index_key is None else child(node, index_key)
+        (length,) = (_member(index).shape or ()) if index else node.attrs["df:shape"][:1]
+    old = node.get("__categories") if node.attrs.get("encoding-version") in (None, "0.1.0") else None
 
     def column(key: str) -> Column:
-        element = child(node, key)
+        element = child(node, keys[key])
         if old and (categories := old.get(key)):
             return _column(element, lambda: _coded(element, length, _open_column(categories, None).whole()))
         return stored_column(element, length)
 
+    @cache
     def may_be_text(key: str) -> bool:
-        element = node.get(key)
+        element = node.get(keys[key])
         return element is not None and (element.is_text or element.shape is None or old is not None)
 
     columns = {key: lazy(partial(column, key)) for key in keys}
-    names = names_of(stored_column(index, length, complete=True))
+    names = names_of(stored_column(index, length, complete=True) if index else _numbers(length))
     return Frame(length, names, columns, index_name, may_be_text)
 
 
@@ -221,12 +225,9 @@ def _compound_frame(node: Node, root: Node) -> Frame:
 
 def frame_of_arrays(length: int, index: Node | None, columns: dict[str, Node]) -> Frame:
     """A table of loose arrays, as loom and Cell Ranger keep them. Without an index, rows are numbered."""
-    names = (
-        stored_column(index, length) if index else paged(lambda *at: from_numpy(np.arange(*at)), length, 1)
-    )
     return Frame(
         length,
-        names_of(names),
+        names_of(stored_column(index, length) if index else _numbers(length)),
         {key: stored_column(node, length) for key, node in columns.items()},
         may_be_text=lambda key: columns[key].is_text,
     )

@@ -27,6 +27,8 @@ _SLAB = 1 << 17
 """Entries read at a time from a dataset that has no chunks."""
 _MOST_LISTED = 1 << 23
 """A dataset of more chunks is left to h5py, rather than holding a table of them."""
+_CONFIRMED = 8
+"""Chunks that are also read through h5py, where its list of them is in doubt."""
 _COMPRESSORS = {(): None, (h5py.h5z.FILTER_DEFLATE,): "zlib", (h5py.h5z.FILTER_LZF,): "lzf"}
 
 
@@ -170,7 +172,6 @@ class Hdf5Node:
         if (
             rest not in _COMPRESSORS
             or (shuffled and library.dtype.itemsize > 8)
-            or dataset.file.userblock_size
             or dataset.external
             or (isinstance(files, LocalFiles) and dataset.file.filename != files.location)  # A link.
             or prod(library.grid) > _MOST_LISTED
@@ -190,9 +191,34 @@ class Hdf5Node:
         unshrunk = listed[:, 1] == prod(dataset.chunks) * library.dtype.itemsize
         if (listed[:, 2] != (unshrunk & (codecs.compressor == "lzf")) * (1 << shuffled)).any():
             return None
+        # A writer may leave the chunks at an edge unfiltered. Nothing but their size shows it.
+        at_edge = (listed[:, 3:] + dataset.chunks > dataset.shape).any(axis=1)
+        if (filters and (at_edge & unshrunk & (listed[:, 2] == 0)).any()) or not self._confirm(
+            dataset, listed
+        ):
+            return None
         table = np.zeros((*library.grid, 2), np.int64)
         table[tuple((listed[:, 3:] // dataset.chunks).T)] = listed[:, :2]
         return ChunkedDataset(*common, files, codecs, table, (0,) * dataset.ndim)
+
+    def _confirm(self, dataset: Any, listed: NDArray[np.int64]) -> bool:
+        """Whether the chunks lie where HDF5 listed them.
+
+        Some releases leave a user block out of the offsets, and some give the wrong place in the array if
+        its first axis is fixed and another can grow.
+        """
+        if (listed[:, 3:] >= dataset.shape).any():
+            return False
+        if not dataset.file.userblock_size and (dataset.maxshape[0] is None or None not in dataset.maxshape):
+            return True
+        for offset, length, _, *place in listed[::-1][:: len(listed) // _CONFIRMED + 1].tolist():
+            try:
+                _, theirs = dataset.id.read_direct_chunk(place)
+            except (OSError, RuntimeError):
+                return False
+            if theirs != self._file.files.read("", offset, length):
+                return False
+        return True
 
     def _filters(self, dataset: Any) -> list[int]:
         settings = dataset.id.get_create_plist()

@@ -17,7 +17,8 @@ from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 from gpucycle.errors import GpucycleError
-from gpucycle.io.csr import MOST_ROWS, MemoryCsr, capped, check_shape, on_device, usable
+from gpucycle.io.ahead import once
+from gpucycle.io.csr import MemoryCsr, capped, check_shape, on_device, usable
 from gpucycle.io.dense import Dense, nonzero
 from gpucycle.io.files import LocalFiles
 from gpucycle.io.formats import Contents, open_matrix
@@ -32,27 +33,17 @@ _DENSITY = 16
 
 
 def anndata_contents(adata: Any, described: str) -> Contents:
-    """The matrices and tables of an AnnData. None is touched until it is needed."""
-
-    def main() -> Matrix:
-        if adata.is_view and adata.isbacked:  # Asking such a view for X would load it.
-            return _Selection(as_matrix("X", adata._adata_ref.X), adata._oidx, adata._vidx)
-        return as_matrix("X", adata.X)
-
-    def raw() -> Matrix:
-        if adata.is_view and adata.isbacked:
-            return _Selection(as_matrix("raw/X", adata._adata_ref.raw.X), adata._oidx, slice(None))
-        return as_matrix("raw/X", adata.raw.X)
+    """The matrices and tables of an AnnData. A view's are copied by anndata as each is needed."""
+    x = once(lambda: adata.X)
 
     def layer(key: str) -> Matrix:
         return as_matrix(f"layers/{key}", adata.layers[key])
 
     matrices: dict[str, Callable[[], Matrix]] = {}
-    parent = adata._adata_ref if adata.is_view else adata
-    if "X" in parent.file if parent.isbacked else parent.X is not None:
-        matrices["X"] = main
+    if "X" in adata.file if adata.isbacked else x() is not None:
+        matrices["X"] = lambda: as_matrix("X", x())
     if adata.raw is not None:
-        matrices["raw/X"] = raw
+        matrices["raw/X"] = lambda: as_matrix("raw/X", adata.raw.X)
     matrices |= {f"layers/{key}": partial(layer, key) for key in adata.layers if key is not None}
     raw_var = None if adata.raw is None else memory_frame(adata.raw.var)
     return Contents(described, "memory", memory_frame(adata.obs), memory_frame(adata.var), matrices, raw_var)
@@ -99,11 +90,17 @@ def _compute(part: Any) -> Any:
         return client.compute(part).result()
 
 
+def _chunks_on_device(x: Any) -> bool:
+    from dask.array.utils import meta_from_array
+
+    return on_device(meta_from_array(x))
+
+
 def _from_dask(name: str, x: Any) -> Matrix:
     if np.isnan(x.shape).any():
         raise GpucycleError(f"The chunk sizes of {name} are unknown. Call its compute_chunk_sizes() first.")
     shape = check_shape(x.shape, x.dtype, name)
-    if x.numblocks[1] == 1 or on_device(x._meta):
+    if x.numblocks[1] == 1 or _chunks_on_device(x):
         return _DaskRows(name, x.rechunk({1: -1}), shape)
     first_cell, first_gene = ([0, *accumulate(sizes)] for sizes in x.chunks)
 
@@ -148,7 +145,7 @@ class _DaskRows:
 
     def __init__(self, name: str, x: Any, shape: tuple[int, int]) -> None:
         self.name, self.shape, self._x = name, shape, x
-        self.n_stored, self.on_device = prod(shape) // _DENSITY, on_device(x._meta)
+        self.n_stored, self.on_device = prod(shape) // _DENSITY, _chunks_on_device(x)
         self._edges = np.cumsum([0, *x.chunks[0]])
 
     def rows(self, start: int, stop: int) -> Block:
@@ -165,55 +162,3 @@ class _DaskRows:
         starts = self._edges[np.unique(self._edges // step, return_index=True)[1]].tolist()
         spans = pairwise(sorted({*starts, self.shape[0]}))
         return [self.rows(*span) for span in (spans if self.on_device else capped(spans))]
-
-
-@dataclass
-class _SelectedBlock:
-    start: int
-    stop: int
-    parts: list[tuple[Block, Any]]
-    """Rows of the whole matrix, and which of them are wanted."""
-    genes: Any
-    n_genes: int
-
-    def pieces(self) -> Iterator[Piece]:
-        for block, wanted in self.parts:
-            first = block.start
-            for indptr, indices, data in block.pieces():
-                n = len(indptr) - 1
-                part = sparse.csr_array((data, indices, indptr), shape=(n, self.n_genes))
-                part.check_format(full_check=True)
-                part = part[wanted[wanted.searchsorted(first) : wanted.searchsorted(first + n)] - first][
-                    :, self.genes
-                ]
-                first += n
-                if part.shape[0]:
-                    yield Piece(part.indptr.astype(np.int64), part.indices, part.data)
-
-
-class _Selection:
-    """Some cells and genes of a stored matrix."""
-
-    on_device = False
-
-    def __init__(self, whole: Matrix, cells: Any, genes: Any) -> None:
-        self._whole, self.name = whole, whole.name
-        self._cells, self._genes = (
-            np.arange(n)[at].ravel() for n, at in zip(whole.shape, (cells, genes), strict=True)
-        )
-        self.shape = len(self._cells), len(self._genes)
-        self.n_stored = whole.n_stored * self.shape[0] // max(whole.shape[0], 1)
-
-    def rows(self, start: int, stop: int) -> Block:
-        cells = self._cells[start:stop]
-        steps = np.diff(cells)
-        runs = np.split(
-            cells, np.flatnonzero((steps < 0) | (steps > 256)) + 1
-        )  # Rising stretches, read whole.
-        parts = [(self._whole.rows(int(run[0]), int(run[-1]) + 1), run) for run in runs if len(run)]
-        return _SelectedBlock(start, stop, parts, self._genes, self._whole.shape[1])
-
-    def blocks(self, size: int) -> list[Block]:
-        n_cells = self.shape[0]
-        step = max(1, min(size * n_cells // max(self.n_stored, 1), MOST_ROWS))
-        return [self.rows(start, min(start + step, n_cells)) for start in range(0, n_cells, step)]

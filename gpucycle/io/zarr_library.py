@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import zarr
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.core.buffer import default_buffer_prototype
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore, WrapperStore
 
 from gpucycle.io.files import Files, LocalFiles

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -13,14 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from gpucycle.errors import GpucycleError
+from gpucycle.io.ahead import together
 from gpucycle.io.arrays import Array, Extent, LibraryArray, Position, StoredArray
-from gpucycle.io.arrow import TEXT, from_numpy, from_strings, from_vlen_utf8
-from gpucycle.io.codecs import COMPRESSORS, Codecs, strip_crc32c
+from gpucycle.io.arrow import TEXT, from_numpy, from_strings
+from gpucycle.io.codecs import COMPRESSORS, Codecs, decode_strings, strip_crc32c
 from gpucycle.io.damage import damaged, reading
 from gpucycle.io.files import Files, RemoteFiles
 from gpucycle.io.limits import check_limit
 
 _ABSENT = 2**64 - 1
+_AT_ROOT = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 _NUMBERS = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))} - {
     "float8"
 }
@@ -145,7 +147,7 @@ class ZarrNode:
             for k, chunk in zip(numbers, stored.encoded((k,) for k in numbers), strict=True):
                 count = min(size, stop - k * size)
                 if chunk is not None:
-                    parts.append(from_vlen_utf8(stored.codecs.expand(chunk), count))
+                    parts.append(decode_strings(stored.codecs.expand(chunk), count))
                 elif complete:
                     raise ValueError(f"chunk {k} is missing")
                 else:
@@ -245,13 +247,20 @@ def _layout_v3(meta: dict[str, Any]) -> dict[str, Any] | None:
     }
 
 
-def _load(files: Files, path: str, v2: bool, known: dict[str, Any] | None) -> ZarrNode | None:
+def _document(files: Files, key: str) -> Any:
+    data = files.read(key)
+    return None if data is None else json.loads(data)
+
+
+def _load(
+    files: Files, path: str, v2: bool, known: dict[str, Any] | None, fetched: dict[str, Any] | None = None
+) -> ZarrNode | None:
+    """A node, from the consolidated documents that are ``known``, those just ``fetched``, or its files."""
+    at_hand = known if fetched is None else fetched
+
     def document(name: str) -> Any:
         key = f"{path}/{name}" if path else name
-        if known is not None:
-            return known.get(key)
-        data = files.read(key)
-        return None if data is None else json.loads(data)
+        return _document(files, key) if at_hand is None else at_hand.get(key)
 
     with reading(f"The metadata of {path or 'the root'} of {files.location}"):
         meta = (document(".zarray") or document(".zgroup")) if v2 else document("zarr.json")
@@ -265,15 +274,19 @@ def open_zarr(files: Files, path: str = "") -> ZarrNode | None:
 
     Consolidated metadata can be stale, so it is used only where it saves requests.
     """
-    root = _load(files, path, False, None) or _load(files, path, True, None)
-    if root is None or not isinstance(files, RemoteFiles):
-        return root
-    with reading(f"The consolidated metadata of {files.location}"):
-        if root._v2:
-            root._known = json.loads(files.read(".zmetadata") or "{}").get("metadata")
-        elif consolidated := root._meta.get("consolidated_metadata"):
-            root._known = {f"{key}/zarr.json": meta for key, meta in consolidated["metadata"].items()}
-    if root._known is None and files.location.startswith("http"):  # HTTP cannot list the layers.
+    if path or not isinstance(files, RemoteFiles):
+        return _load(files, path, False, None) or _load(files, path, True, None)
+    with reading(f"The metadata of the root of {files.location}"):
+        fetched = dict(
+            zip(_AT_ROOT, together(partial(_document, files), _AT_ROOT, len(_AT_ROOT)), strict=True)
+        )
+        v2 = fetched["zarr.json"] is None
+        if v2:
+            known = (fetched[".zmetadata"] or {}).get("metadata")
+        elif known := fetched["zarr.json"].get("consolidated_metadata"):
+            known = {f"{key}/zarr.json": meta for key, meta in known["metadata"].items()}
+    root = _load(files, path, v2, known, fetched)
+    if root and known is None and files.location.startswith("http"):  # HTTP cannot list the layers.
         raise GpucycleError(
             f"{files.location} has no consolidated metadata. Run zarr.consolidate_metadata on it, or "
             "download it."

@@ -242,3 +242,33 @@ def test_parquet_files_are_read_through_their_row_groups(tmp_path):
     assert cells.numbers("n", slice(3, 5)).tolist() == [1, 2]
     with pytest.raises(GpucycleError, match="--control \"kind == 'd'\" selects none of the 5 cells"):
         cells.condition("kind == 'd'", "--control")
+
+
+def test_every_bad_input_is_named_in_one_error(tiny, tmp_path):
+    paths = [tmp_path / f"{name}.h5ad" for name in ("good", "absent", "cut", "scaled", "odd")]
+    for path in (paths[0], paths[2], paths[4]):
+        tiny.write_h5ad(path)
+    paths[2].write_bytes(paths[2].read_bytes()[:5000])
+    anndata.AnnData(-tiny.X).write_h5ad(paths[3])
+
+    def check(source):
+        if source.label == "odd":
+            raise GpucycleError("It lacks the genes.")
+
+    with pytest.raises(GpucycleError) as caught:
+        open_atlas(paths, check=check)
+    heading, *lines = str(caught.value).splitlines()
+    assert heading == "4 of 5 inputs cannot be used."
+    assert [line.partition(":")[0] for line in lines] == ["- absent", "- cut", "- scaled", "- odd"]
+    for line, cause in zip(lines, ("no file", "damaged", "negative", "lacks the genes"), strict=True):
+        assert cause in line
+
+
+def test_inputs_share_their_genes_only_if_all_that_describes_them_is_equal(tiny):
+    tiny.var["feature_types"] = "Gene Expression"
+    inputs = [tiny.copy(), tiny[:, ::-1].copy(), tiny.copy(), tiny.copy()]
+    inputs[3].var.loc["g7", "feature_types"] = "Antibody Capture"
+    first, backwards, same, mixed = (source.genes for source in open_atlas(inputs).sources)
+    assert same is first
+    assert backwards.names["index"] == first.names["index"][::-1]
+    assert np.flatnonzero(~mixed.counted).tolist() == [7]

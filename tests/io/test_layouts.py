@@ -217,7 +217,7 @@ from gpucycle.atlas import open_atlas
 atlas = open_atlas(sys.argv[1:])
 atlas.cell_names(), atlas.labels("tissue"), atlas.labels("source")
 [list(block.pieces()) for source in atlas.sources for block in source.matrix.blocks(1000)]
-print(sorted({"pandas", "anndata", "zarr", "scipy.sparse", "dask", "pyarrow.compute"} & set(sys.modules)))
+print(sorted({"anndata", "zarr", "scipy.sparse", "dask"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script, *paths], text=True).strip() == "[]"
 

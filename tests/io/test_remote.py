@@ -54,8 +54,11 @@ class Handler(BaseHTTPRequestHandler):
         if failure == "status" or (server.broken and server.broken in self.path):
             self.send_error(503 if failure else server.status)
             return
+        if urlsplit(self.path).query != server.signature:
+            self.send_error(403)
+            return
         if not path.is_file():
-            self.send_error(404)
+            self.send_error(server.absent)
             return
         body = path.read_bytes()
         if span := server.ranges and re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", "")):
@@ -77,6 +80,7 @@ def http(tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.folder, server.requests, server.failures = tmp_path, itertools.count(), 0
     server.ranges, server.broken, server.status = True, None, 500
+    server.signature, server.absent = "", 404
     with serving(server) as server.url:
         yield server
 
@@ -169,6 +173,7 @@ def test_s3_tells_what_is_missing(tiny, s3, tmp_path):
 
 def test_matrix_market_and_signed_addresses(tiny, http, tmp_path):
     assert (read_matrix(f"{http.url}/{layouts.mtx(tiny, tmp_path).name}") != tiny.X).nnz == 0
+    http.signature = "signature=abc"
     assert (
         read_matrix(f"{http.url}/{layouts.to_h5ad(tiny, tmp_path).name}?signature=abc") != tiny.X
     ).nnz == 0
@@ -194,3 +199,44 @@ def test_servers_and_stores_that_cannot_be_read_in_parts(tiny, http, tmp_path):
         open_atlas(f"{http.url}/atlas.zarr")
     with pytest.raises(GpucycleError, match="nothing at"):
         open_atlas(f"{http.url}/other.h5ad")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_signature_goes_with_every_key_of_a_store(tiny, version, http, tmp_path):
+    http.signature = "sv=1&sig=a%2Bb/"
+    url = f"{http.url}/{layouts.to_zarr(tiny, tmp_path, version).name}/?{http.signature}"
+    assert (read_matrix(url) != tiny.X).nnz == 0
+    assert open_atlas(url).sources[0].label == "atlas"
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_bucket_that_denies_absent_keys(tiny, version, http, tmp_path):
+    """S3 does, to those who may not list it. The codes of a single category are zeros, and so absent."""
+    http.absent = 403
+    tiny.obs["species"] = tiny.obs["tissue"].map(lambda _: "mouse").astype("category")
+    path = layouts.to_zarr(tiny, tmp_path, version, chunks=(3000,))
+    url = f"{http.url}/{path.name}"
+    assert (read_matrix(url) != tiny.X).nnz == 0
+    assert open_atlas(url).codes("species").tolist() == [0] * 120
+
+    atlas = open_atlas(url)
+    assert atlas.categories("tissue") == ["gut", "lung", "skin"]
+    http.signature = "renewed"  # The credentials expire in the middle of a run.
+    with pytest.raises(GpucycleError, match=r"tissue/codes.* 403.*credentials"):
+        atlas.codes("tissue")
+    with pytest.raises(GpucycleError, match=r"403.*credentials"):
+        open_atlas(url)
+
+    http.signature = ""
+    (path / ("X/data/1" if version == 2 else "X/data/c/1")).unlink()
+    with pytest.raises(GpucycleError, match="chunk 1 is missing"):
+        read_matrix(url)
+
+
+def test_requests_overlap(tiny, http, tmp_path, monkeypatch):
+    """The chunks of both arrays are answered only once all of them have been asked for."""
+    path = layouts.to_zarr(tiny, tmp_path, 2, chunks=(3000,))
+    (block,) = open_atlas(f"{http.url}/{path.name}").sources[0].matrix.blocks(10**9)
+    all_asked, read = threading.Barrier(2 * -(-tiny.X.nnz // 3000), timeout=30), files.RemoteFiles.read
+    monkeypatch.setattr(files.RemoteFiles, "read", lambda *arguments: (all_asked.wait(), read(*arguments))[1])
+    assert sum(piece.data.sum() for piece in block.pieces()) == tiny.X.sum()

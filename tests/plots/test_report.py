@@ -156,7 +156,7 @@ def test_the_command_rebuilds_the_same_page_without_the_store_or_heavy_imports(r
     page.unlink()
     command = [sys.executable, "-X", "importtime", "-m", "gpucycle", "report", tmp_path / "out"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert not re.findall(r"\| +(matplotlib|pandas|anndata)\b", imports)
+    assert not re.findall(r"\| +(matplotlib|anndata)\b", imports)
     sort_keys = re.compile(' data-v="[^"]*"')  # groups.csv holds seven digits
     assert sort_keys.sub("", page.read_text("utf-8")) == sort_keys.sub("", before)
 

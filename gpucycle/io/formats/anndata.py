@@ -12,6 +12,7 @@ from gpucycle.io.damage import damaged, reading
 from gpucycle.io.dense import stored_dense
 from gpucycle.io.formats.contents import KINDS, Contents
 from gpucycle.io.frames import stored_frame
+from gpucycle.io.members import mapping_members
 from gpucycle.io.transposed import from_columns
 from gpucycle.io.types import Matrix
 
@@ -39,7 +40,7 @@ def open_anndata(root: Node, format: str) -> Contents:
         raise GpucycleError(f"{root.name} holds MuData. Save its RNA modality as h5ad or Zarr.")
     nodes = {"X": root.get("X"), "raw/X": root.get("raw/X") or root.get("raw.X")}
     if layers := root.get("layers"):
-        nodes |= {f"layers/{key}": layers.get(key) for key in layers.keys()}  # noqa: SIM118
+        nodes |= {f"layers/{name}": layers.get(key) for name, key in mapping_members(layers).items()}
     matrices: dict[str, Callable[[], Matrix]] = {
         name: partial(open_matrix, name, node)
         for name, node in nodes.items()

@@ -1,0 +1,54 @@
+"""Hundreds of samples share one list of genes. It is interpreted once, and they share the result."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from gpucycle.genes import Genes
+from gpucycle.io.frames import ALL, Frame
+
+_REMEMBERED = 8
+
+
+class _Known(NamedTuple):
+    layout: tuple[str, ...]
+    index: pa.ChunkedArray
+    columns: dict[str, pa.ChunkedArray]
+    """Those that were looked at. Others, such as each sample's totals, may differ."""
+    genes: Genes
+
+
+class GeneLists:
+    """Calls ``read(var, described)``, unless it would see what it saw for one of the last few lists."""
+
+    def __init__(self, read: Callable[[Frame, str], Genes]) -> None:
+        self._read, self._lock = read, threading.Lock()
+        self._known: deque[_Known] = deque(maxlen=_REMEMBERED)
+
+    def of(self, var: Frame, described: str) -> Genes:
+        layout = var.index_name, *(f"{key}: {var.may_be_text(key)}" for key in var.columns)
+        index = var.index()
+        seen: dict[str, pa.ChunkedArray] = {}
+
+        def look(key: str, rows: slice = ALL) -> pa.ChunkedArray:
+            if key not in seen:
+                seen[key] = var.columns[key]()
+            return seen[key][rows]
+
+        with self._lock:
+            for known in self._known:
+                alike = known.layout == layout and known.index.equals(index)
+                if alike and all(look(key).equals(column) for key, column in known.columns.items()):
+                    return known.genes
+            genes = self._read(
+                replace(var, columns={key: partial(look, key) for key in var.columns}), described
+            )
+            self._known.appendleft(_Known(layout, index, seen, genes))
+            return genes
