@@ -1,8 +1,9 @@
-"""Seurat's S and G2M scores, from the same read as everything else.
+"""Seurat's S and G2M scores.
 
 A score is the mean of ``log1p(counts per 10,000)`` over Tirosh's markers, less the mean over control genes of
-like expression. The controls are drawn as by scanpy's ``score_genes_cell_cycle``, except that a sample of the
-cells ranks the genes, before the read.
+like expression. The controls are drawn as by scanpy's ``score_genes_cell_cycle``, from the genes ranked by
+their mean over all selected cells. That takes a read of its own, before the one that scores the cells: any
+sample that could be read more cheaply would depend on where the cells lie in the file.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,8 +27,9 @@ TARGET_SUM = 1e4
 N_BINS = 24
 CONTROLS_PER_BIN = 43
 """The length of the shorter list, drawn from each bin that holds a marker."""
-SAMPLE = 2048
 FEWEST_MARKERS = 3
+_UNIT = 2**20
+"""Levels are added as whole multiples of its inverse, so that the order of the cells changes no sum."""
 
 
 def scores_tap(engine: Engine, sizes: NDArray[np.floating] | None = None) -> Tap:
@@ -36,8 +39,7 @@ def scores_tap(engine: Engine, sizes: NDArray[np.floating] | None = None) -> Tap
     """
     columns = shared_genes(engine.atlas)
     is_marker = _markers(engine, columns[0])
-    sample = engine.peek(columns, SAMPLE)
-    expression = np.bincount(sample.slots, _levels(sample, sample.totals), sample.n_slots).astype(float)
+    expression = _expression(engine, columns, sizes)
     weights = np.stack(
         [_weights(expression, markers, np.logical_or.reduce(is_marker)) for markers in is_marker], axis=1
     )
@@ -51,6 +53,45 @@ def score_columns(tapped: Sequence[NDArray[np.float32]], scored: NDArray[np.bool
     s, g2m = np.where(scored, np.concatenate(tapped, axis=1), np.float32(np.nan))
     phase = np.select([np.isnan(s), (s < 0) & (g2m < 0), g2m > s], [-1, 0, 2], 1).astype(np.int32)
     return {"cc_s_score": s, "cc_g2m_score": g2m, "cc_seurat_phase": Labels(phase, ["G1", *SCORED_PHASES])}
+
+
+def _expression(
+    engine: Engine, columns: Sequence[NDArray[np.int32]], sizes: NDArray[np.floating] | None
+) -> NDArray[np.int64]:
+    """Each gene's sum of levels over the selected cells."""
+    given = {"sizes": sizes, "selected": engine.atlas.selected}
+    per_cell = {name: array for name, array in given.items() if array is not None}
+    sums = np.zeros(len(columns[0]), np.int64)
+    tap = Tap(columns, partial(_block_expression, list(per_cell)), list(per_cell.values()))
+    engine.stream(tap, lambda block: np.add(sums, block, out=sums))
+    return sums
+
+
+def _block_expression(names: Sequence[str], rows: Rows, *arrays: NDArray[Any]) -> NDArray[np.int64]:
+    per_cell = dict(zip(names, arrays, strict=True))
+    sizes = np.where(per_cell.get("selected", True), per_cell.get("sizes", rows.totals), 0)
+    return _sum_levels(rows.indptr, rows.slots, rows.values, sizes.astype(np.float64), rows.n_slots)
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum_levels(
+    indptr: NDArray[np.integer],
+    slots: NDArray[np.integer],
+    values: NDArray[np.float32],
+    sizes: NDArray[np.float64],
+    n_slots: int,
+) -> NDArray[np.int64]:
+    sums = np.zeros(n_slots, np.int64)
+    of_count = np.zeros(16, np.int64)  # Nearly all counts are small, so a cell needs few logarithms.
+    for cell in np.flatnonzero(sizes > 0):
+        scale = TARGET_SUM / sizes[cell]
+        for count in range(len(of_count)):
+            of_count[count] = round(np.log1p(count * scale) * _UNIT)
+        for entry in range(indptr[cell], indptr[cell + 1]):
+            value = values[entry]
+            small = value < len(of_count) and value == int(value)
+            sums[slots[entry]] += of_count[int(value)] if small else round(np.log1p(value * scale) * _UNIT)
+    return sums
 
 
 def _markers(engine: Engine, columns: NDArray[np.int32]) -> NDArray[np.bool_]:
@@ -69,9 +110,9 @@ def _markers(engine: Engine, columns: NDArray[np.int32]) -> NDArray[np.bool_]:
 
 
 def _weights(
-    expression: NDArray[np.float64], markers: NDArray[np.bool_], any_marker: NDArray[np.bool_]
+    expression: NDArray[np.int64], markers: NDArray[np.bool_], any_marker: NDArray[np.bool_]
 ) -> NDArray[np.float64]:
-    """Each gene's weight in one score. Genes that the sample never shows are no controls, and fill no bin."""
+    """Each gene's weight in one score. Genes that no cell shows are no controls, and fill no bin."""
     pool = np.flatnonzero((expression > 0) & ~any_marker)
     if not len(pool):
         raise GpucycleError(

@@ -86,6 +86,19 @@ def test_a_matrix_without_the_lists_is_refused(real, published):
         gpucycle.annotate(without, scores=True, **published)
 
 
+def test_scores_do_not_depend_on_the_order_of_cells(simulated):
+    """There are more cells than any sample would take."""
+    import anndata
+
+    thinned = simulated.copy()
+    thinned.X.data = np.random.default_rng(0).binomial(thinned.X.data.astype(int), 0.5).astype(np.float32)
+    cells = anndata.concat([simulated, thinned], index_unique="-")
+    order, names = np.random.default_rng(1).permutation(cells.n_obs), [*SCORES, "cc_seurat_phase"]
+    shuffled = gpucycle.annotate(cells[order].copy(), scores=True, block_size=300_000).cells[names]
+    expected = gpucycle.annotate(cells, scores=True).cells[names].iloc[order].reset_index(drop=True)
+    pd.testing.assert_frame_equal(shuffled, expected, check_exact=True)
+
+
 def markers(phase):
     table = pd.DataFrame(gene_list("tirosh2016"))
     return table.symbol[table.phase == phase]
