@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from gpucycle.credentials import redact
 from gpucycle.errors import GpucycleError
 from gpucycle.io.write.inplace import check_writable, plain_settings, read_setting, write_inplace
+from gpucycle.io.write.members import storable
 from gpucycle.io.write.places import place
 from gpucycle.io.write.stamps import Stamp, stamp
 
@@ -72,14 +72,9 @@ def _storable(table: pd.DataFrame) -> pd.DataFrame:
     import pandas as pd
 
     columns: dict[str, object] = {}
-    for name, values in table.items():
-        safe = re.sub(r'[/\\:*?"<>|\x00-\x1f]', "_", str(name))
-        if re.fullmatch(r"_index|zarr\.json|__.*|\.*|\.z.*", safe):  # reserved by anndata or Zarr
-            safe = f"obs_{safe}"
-        while safe.lower() in map(str.lower, columns):  # Some file systems ignore the case of letters.
-            safe += "_"
+    for name, (_, values) in zip(storable(table.columns), table.items(), strict=True):
         is_text = not pd.api.types.is_numeric_dtype(values)
-        columns[safe] = _categories(values.astype(object)) if is_text else values.to_numpy()
+        columns[name] = _categories(values.astype(object)) if is_text else values.to_numpy()
     return pd.DataFrame(columns, index=pd.Index(table.index.astype(str), dtype=object))
 
 

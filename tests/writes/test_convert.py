@@ -171,6 +171,23 @@ def test_damage_to_the_new_store_is_noticed(tmp_path, cells):
         gpucycle.annotate(tmp_path / "out.zarr")
 
 
+@pytest.mark.parametrize("layout", ["h5ad", "loom", "memory"])
+def test_every_array_has_a_checksum(tmp_path, cells, layout):
+    adata = cells[:40].copy()
+    adata.uns["settings"] = {"k": 3, "name": "mine", "zeros": np.zeros(3), "table": adata.obs.copy()}
+    out = gpucycle.convert(save(adata, layout, tmp_path), tmp_path / "out.zarr")
+    for key, member in zarr.open_group(out, mode="r").members(max_depth=None):
+        if isinstance(member, zarr.Array) and member.size:
+            assert member.compressors[-1].to_dict()["name"] == "crc32c", key
+            assert member.nchunks_initialized, key
+    codes = out / "obs/tissue/codes/c/0"
+    content = bytearray(codes.read_bytes())
+    content[20] ^= 1
+    codes.write_bytes(content)
+    with pytest.raises(GpucycleError, match=r"obs/tissue.* checksum"):
+        gpucycle.annotate(out, groupby="tissue")
+
+
 def test_damage_to_the_input_is_not_passed_on(tmp_path, cells):
     path = save(cells, "h5ad", tmp_path)
     with h5py.File(path, "r+") as file:

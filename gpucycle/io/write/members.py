@@ -6,7 +6,8 @@ Usually a member is stored under its name, and a frame lists its columns in an a
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -145,6 +146,19 @@ class Members:
         names += [name for name in written if name not in names]
         yield from (Put(self._numbered(names.index(name)), name) for name in written)
         yield listing()
+
+
+def storable(names: Iterable[str]) -> list[str]:
+    """The names, changed where HDF5, Zarr or a common file system could not store members under them."""
+    safe: dict[str, str] = {}
+    for name in names:
+        key = re.sub(r'[/\\:*?"<>|\x00-\x1f]', "_", name)
+        if re.fullmatch(r"_index|zarr\.json|__.*|\.*|\.z.*", key):  # reserved by anndata or Zarr
+            key = f"obs_{key}"
+        while key.lower() in safe:  # Some file systems ignore the case of letters.
+            key += "_"
+        safe[key.lower()] = key
+    return list(safe.values())
 
 
 def n_rows(attributes: Mapping[str, object]) -> int:

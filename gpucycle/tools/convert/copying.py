@@ -17,6 +17,8 @@ from gpucycle.io.arrays import Node, child
 from gpucycle.io.damage import reading
 from gpucycle.io.formats import open_contents
 from gpucycle.io.frames import Frame
+from gpucycle.io.members import frame_members, is_numbered, mapping_members
+from gpucycle.io.write.members import storable
 
 if TYPE_CHECKING:
     import zarr
@@ -70,10 +72,17 @@ def write_array(
         array[start : start + step] = read(start, min(start + step, shape[0]))
 
 
-def copy_annotations(data: Any, atlas: Atlas, root: zarr.Group) -> None:
-    """Write ``obs``, ``var`` and the mappings of the input ``data``, which is open as ``atlas``."""
+def _write_small(group: zarr.Group, name: str, value: object) -> None:
+    """Let anndata write it, with a checksum on every chunk, even on one that holds only zeros."""
+    import zarr
     from anndata.io import write_elem
 
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        write_elem(group, name, value, dataset_kwargs={"compressors": compressors(str)})
+
+
+def copy_annotations(data: Any, atlas: Atlas, root: zarr.Group) -> None:
+    """Write ``obs``, ``var`` and the mappings of the input ``data``, which is open as ``atlas``."""
     source = atlas.sources[0]
     stored = source.group if len(atlas.sources) == 1 else None
     raw = source.matrix.name == "raw/X"
@@ -91,17 +100,19 @@ def copy_annotations(data: Any, atlas: Atlas, root: zarr.Group) -> None:
         frame = {"obs": obs, "var": source.var}.get(key)
         node = stored.get(path) if stored else None
         value = getattr(data.raw if path != key else data, key, None) if source.format == "memory" else None
-        if frame:
+        if node and is_numbered(node) and not _plain_members(node):
+            _copy(node, root, key)
+        elif frame:
             table = value if hasattr(value, "insert") else None  # pandas' frame, not a lazy one
             _write_frame(root, key, frame, node if node and _is_modern_frame(node) else None, table)
         elif node and node.shape is not None:  # Before anndata 0.7, a mapping was one array of records.
             records = _read(node)
-            write_elem(root, key, {name: records[name] for name in records.dtype.names or ()})
+            _write_small(root, key, {name: records[name] for name in records.dtype.names or ()})
         elif node:
             _copy(node, root, key)
         else:
-            write_elem(root, key, dict(value or {}))
-    write_elem(root, "layers", {})
+            _write_small(root, key, dict(value or {}))
+    _write_small(root, "layers", {})
     if left_out := [name for name in _matrices(data, source) if name != source.matrix.name]:
         logger.warning("Only %s is converted. Left in the input: %s", source.matrix.name, listing(left_out))
 
@@ -111,17 +122,34 @@ def _matrices(data: Any, source: Source) -> Iterable[str]:
         from gpucycle.io.memory import anndata_contents
 
         return anndata_contents(data, source.label).matrices
-    return () if source.format in ("cellranger", "mtx") else open_contents(source.location, None)[0].matrices
+    may_have_more = source.group is not None or source.format in ("loom", "soma")
+    return open_contents(source.location, None)[0].matrices if may_have_more else ()
 
 
 def _is_modern_frame(node: Node) -> bool:
-    return encoded_as("dataframe", "0.2.0").items() <= node.attrs.items()
+    return any(
+        encoded_as("dataframe", version).items() <= node.attrs.items() for version in ("0.2.0", "0.3.0")
+    )
+
+
+def _plain_members(node: Node) -> tuple[dict[str, Any], dict[str, str]] | None:
+    """The attributes, and each name's key in the input, for anndata 0.14's numbered members stored by name.
+
+    Older versions then open the store. It is None if a name is one that only the numbered layout can hold.
+    """
+    if not _is_modern_frame(node):
+        keys = mapping_members(node)
+        return (encoded_as("dict", "0.1.0"), keys) if storable(keys) == list(keys) else None
+    index_name, index_key, columns = frame_members(node)
+    names = list(columns if index_name == "_index" else {index_name: index_key} | columns)
+    if index_key is None or storable(names) != names:
+        return None
+    attributes = {**encoded_as("dataframe", "0.2.0"), "_index": index_name, "column-order": list(columns)}
+    return attributes, {index_name: index_key} | columns
 
 
 def _write_frame(root: zarr.Group, key: str, frame: Frame, node: Node | None, table: Any = None) -> None:
     """Columns keep their exact types by coming from the stored ``node`` or pandas ``table``, if any."""
-    from anndata.io import write_elem
-
     index_name = frame.index_name if frame.index_name not in frame.columns else "_index"
     attributes = {
         **encoded_as("dataframe", "0.2.0"),
@@ -130,18 +158,19 @@ def _write_frame(root: zarr.Group, key: str, frame: Frame, node: Node | None, ta
     }
     group = root.create_group(key, attributes=attributes)
     _write_text(group, index_name, frame.index())
+    keys = frame_members(node).columns if node else {}
     for name, read in frame.columns.items():
         if node:
-            _copy(child(node, name), group, name)
+            _copy(child(node, keys[name]), group, name)
             continue
         series = read().to_pandas() if table is None else table[name]
         if series.dtype.kind == "O" and series.dtype.name in ("object", "str", "category"):
             categories = series.astype("category").array
             if categories.categories.dtype.kind == "O":
                 categories = categories.rename_categories(categories.categories.map(str).astype(object))
-            write_elem(group, name, categories)
+            _write_small(group, name, categories)
         else:
-            write_elem(group, name, series.values)
+            _write_small(group, name, series.values)
 
 
 def _write_text(group: zarr.Group, name: str, text: pa.ChunkedArray) -> None:
@@ -157,14 +186,16 @@ def _read(node: Node) -> Any:
 
 
 def _copy(node: Node, group: zarr.Group, name: str) -> None:
-    from anndata.io import write_elem
-
     kind = node.attrs.get("encoding-type", "h5sparse" if "h5sparse_format" in node.attrs else "dict")
     if node.shape is None and (kind.startswith(_COMPOSITE) or _is_modern_frame(node)):
-        own = group.create_group(name, attributes={**encoded_as("dict", "0.1.0"), **node.attrs})
-        for key in node.keys():  # noqa: SIM118
+        as_it_is = {**encoded_as("dict", "0.1.0"), **node.attrs}, {key: key for key in node.keys()}  # noqa: SIM118
+        attributes, keys = (is_numbered(node) and _plain_members(node)) or as_it_is
+        own = group.create_group(name, attributes=attributes)
+        for new_key, key in keys.items():
             if member := node.get(key):
-                _copy(member, own, key)
+                # anndata wants this index to have the type of that of obs or var, which is plain text.
+                aligned = group.basename in ("obsm", "varm") and new_key == attributes.get("_index")
+                _copy((aligned and member.shape is None and member.get("values")) or member, own, new_key)
         return
     shape = node.shape or ()
     large = prod(shape) >= _SMALL
@@ -179,8 +210,13 @@ def _copy(node: Node, group: zarr.Group, name: str) -> None:
             np.dtype(array.dtype.name),
             lambda start, stop: array.read((start, stop), *rest),
         )
+    elif kind == "accessor":  # a string, which only anndata 0.14 can interpret
+        with reading(node.name), node.opened() as element:
+            text = np.asarray(element[()]).item()
+        _write_small(group, name, text.decode() if isinstance(text, bytes) else text)
+        group[name].attrs.update(node.attrs)
     else:
-        write_elem(group, name, _read(node))
+        _write_small(group, name, _read(node))
 
 
 def _holds_numbers(node: Node) -> bool:
