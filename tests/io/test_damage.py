@@ -244,8 +244,8 @@ def test_what_is_not_an_atlas(tiny, tmp_path):
         (tmp_path / name).write_text(content)
     for inputs, message in [
         (tmp_path / "nothing.h5ad", "no file or folder"),
-        (tmp_path, "is no store"),
-        (tmp_path / "counts.csv", "not in a format"),
+        (tmp_path, "holds several matrices"),
+        (tmp_path / "counts.csv", "not a table of counts"),
         (tmp_path / "empty.h5ad", "is empty"),
         (tmp_path / "atlas.rds", "R object"),
         (shutil.make_archive(tmp_path / "atlas", "gztar", tmp_path, "counts.csv"), "Unpack it"),

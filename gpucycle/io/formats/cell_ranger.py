@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from gpucycle.io.arrays import Node, child
+from gpucycle.io.arrays import Node, as_integers, child
 from gpucycle.io.csr import StoredCsr
 from gpucycle.io.damage import reading
 from gpucycle.io.formats.contents import Contents
@@ -14,7 +14,7 @@ from gpucycle.io.frames import frame_of_arrays
 def open_cell_ranger(group: Node) -> Contents:
     """CSC of features by barcodes has the same arrays as CSR of cells. Columns get scanpy's names."""
     with reading(group.name):
-        shape = child(group, "shape").array()
+        shape = as_integers(child(group, "shape").array())
         if shape.shape != (2,):
             raise ValueError("its shape does not have two entries")
         n_genes, n_cells = shape.read().tolist()

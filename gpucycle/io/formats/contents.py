@@ -9,12 +9,15 @@ from gpucycle.io.arrays import Node
 from gpucycle.io.frames import Frame
 from gpucycle.io.types import Matrix
 
-KINDS = "Give an AnnData Zarr store or zip, an h5ad or loom file, or Cell Ranger's h5 file or mtx folder."
+KINDS = (
+    "gpucycle reads AnnData (h5ad, Zarr), MuData, SpatialData, TileDB-SOMA, loom, Cell Ranger's h5, "
+    "Matrix Market and text tables of counts."
+)
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What one AnnData, loom or Cell Ranger matrix holds. Little has been read yet."""
+    """The matrices and tables of one input. Little has been read yet."""
 
     described: str
     format: str

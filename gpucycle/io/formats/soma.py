@@ -1,0 +1,219 @@
+"""TileDB-SOMA, the format of the CELLxGENE Census, through the optional package ``tiledbsoma``."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpucycle.errors import GpucycleError, listing
+from gpucycle.io.arrow import TEXT, is_text
+from gpucycle.io.csr import capped, check_shape, usable
+from gpucycle.io.damage import damaged, reading
+from gpucycle.io.formats.contents import Contents
+from gpucycle.io.frames import Column, Frame, names_of, paged
+from gpucycle.io.types import Block, Matrix, Piece
+
+if TYPE_CHECKING:
+    from tiledbsoma import SOMAObject, SOMATileDBContext
+
+MARKER = "__tiledb_group.tdb"
+"""The file by which a TileDB group is known."""
+_ID = "soma_joinid"
+_PIECE = 1 << 21
+"""Entries asked for at a time."""
+_BUFFER = 1 << 25
+"""Bytes that the library may take for each column of an answer. Its default is a gigabyte."""
+_PLACES, _CELLS_PER_PLACE = 4, 16
+
+Ids = range | NDArray[np.int64]
+"""The rising numbers by which a matrix knows its cells or genes. They are nearly always 0, 1, 2 and so on."""
+
+
+@cache
+def _context() -> SOMATileDBContext:
+    from tiledbsoma import SOMATileDBContext
+
+    return SOMATileDBContext(tiledb_config={"soma.init_buffer_bytes": _BUFFER})
+
+
+@contextmanager
+def _opened(uri: str, moment: int | None = None) -> Iterator[SOMAObject]:
+    """An object as it was at one ``moment``, so that cells appended during a run do not shift its rows."""
+    try:
+        import tiledbsoma
+    except ImportError:
+        raise GpucycleError(
+            f'{uri} is TileDB-SOMA, which needs another package: in the clone, run pip install ".[soma]".'
+        ) from None
+    with reading(uri), tiledbsoma.open(uri, context=_context(), tiledb_timestamp=moment) as element:
+        yield element
+
+
+def _read_ids(frame: SOMAObject) -> Ids:
+    count = frame.count
+    extent = frame.non_empty_domain() if frame.index_column_names == (_ID,) else None
+    if extent == ((0, count - 1),):
+        return range(count)
+    return np.sort(frame.read(column_names=[_ID]).concat()[_ID].to_numpy())
+
+
+def _places(ids: Ids, found: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where each of ``found`` is among ``ids``, or -1."""
+    if isinstance(ids, range):
+        return np.where((found >= ids.start) & (found < ids.stop), found - ids.start, -1)
+    places = np.minimum(ids.searchsorted(found), len(ids) - 1)
+    return np.where(ids[places] == found, places, -1)
+
+
+def _frame(frame: SOMAObject, index: str, moment: int) -> tuple[Frame, Ids]:
+    """A table whose columns are read by range. ``index`` is the usual name of its column of names."""
+    uri, schema, ids = frame.uri, frame.schema, _read_ids(frame)
+    by_id = frame.index_column_names[0] == _ID
+
+    def load(key: str, start: int, stop: int) -> pa.ChunkedArray:
+        # An empty range is cut from the first row, which brings a categorical's categories with it.
+        low, high = int(ids[start]), int(ids[max(stop - 1, start)])
+        chosen = (
+            {"coords": (slice(low, high),)}
+            if by_id
+            else {"value_filter": f"{_ID} >= {low} and {_ID} <= {high}"}
+        )
+        with _opened(uri, moment) as opened:
+            table = opened.read(column_names=list({_ID, key}), **chosen).concat().sort_by(_ID)
+            table.validate(full=True)
+        if len(table) != max(stop - start, 1):
+            raise damaged(uri, "some of its rows are missing")
+        column = (
+            table[key].slice(0, stop - start) if stop > start else pa.chunked_array([table[key].chunk(0)[:0]])
+        )
+        return column.cast(TEXT) if column.type in (pa.string(), pa.binary(), pa.large_binary()) else column
+
+    def column(key: str) -> Column:
+        return paged(partial(load, key), len(ids), 1)
+
+    original = json.loads(frame.metadata.get("soma_dataframe_original_index_name", "null"))
+    index = next((key for key in (original, index) if key in schema.names), _ID)
+    columns = {key: column(key) for key in schema.names if key != index or key == _ID}
+    names = names_of(column(index))
+    return Frame(len(ids), names, columns, may_be_text=lambda key: is_text(schema.field(key).type)), ids
+
+
+@dataclass
+class _SomaBlock:
+    start: int
+    stop: int
+    uri: str
+    moment: int
+    cells: Ids
+    genes: Ids
+    step: int
+    """Cells asked for at a time."""
+
+    def pieces(self) -> Iterator[Piece]:
+        from scipy.sparse import coo_array
+
+        with _opened(self.uri, self.moment) as array:
+            for first in range(0, len(self.cells), self.step):
+                cells = self.cells[first : first + self.step]
+                span = slice(int(cells[0]), int(cells[-1]))
+                if array.is_sparse:
+                    table = array.read((span,)).tables().concat()
+                    rows, columns, values = (
+                        table[key].to_numpy() for key in ("soma_dim_0", "soma_dim_1", "soma_data")
+                    )
+                else:
+                    band = array.read((span, slice(0, int(self.genes[-1])))).to_numpy()
+                    rows, columns = np.nonzero(band)
+                    rows, values = rows + span.start, band[rows, columns]
+                rows, columns = _places(cells, rows), _places(self.genes, columns)
+                if not (
+                    listed := (rows >= 0) & (columns >= 0)
+                ).all():  # Deleting a cell may leave its counts.
+                    rows, columns, values = rows[listed], columns[listed], values[listed]
+                part = coo_array((usable(values), (rows, columns)), (len(cells), len(self.genes))).tocsr()
+                yield Piece(
+                    part.indptr.astype(np.int64), part.indices.astype(np.int32, copy=False), part.data
+                )
+
+
+class _SomaMatrix:
+    """One of a measurement's matrices. Counting its entries may mean reading it, so they are estimated."""
+
+    on_device = False
+
+    def __init__(self, name: str, uri: str, moment: int, cells: Ids, genes: Ids) -> None:
+        self.name, self._address, self._cells, self._genes = name, (uri, moment), cells, genes
+        with _opened(uri, moment) as array:
+            dtype, sparse = np.dtype(array.schema.field("soma_data").type.to_pandas_dtype()), array.is_sparse
+        self.shape = n_cells, n_genes = check_shape((len(cells), len(genes)), dtype, uri)
+        self._per_cell = n_genes
+        if sparse:
+            starts = np.linspace(0, max(n_cells - _CELLS_PER_PLACE, 0), _PLACES).astype(int).tolist()
+            pieces = [p for at in starts for p in self.rows(at, min(at + _CELLS_PER_PLACE, n_cells)).pieces()]
+            self._per_cell = max(
+                sum(len(p.data) for p in pieces) // sum(len(p.indptr) - 1 for p in pieces), 1
+            )
+        self.n_stored = n_cells * self._per_cell
+
+    def rows(self, start: int, stop: int) -> Block:
+        # The cap holds memory down where the sampled cells were much shallower than the rest.
+        step = min(max(_PIECE // self._per_cell, 1), 1 << 12)
+        return _SomaBlock(start, stop, *self._address, self._cells[start:stop], self._genes, step)
+
+    def blocks(self, size: int) -> list[Block]:
+        edges = [*range(0, self.shape[0], max(size // self._per_cell, 1)), self.shape[0]]
+        return [self.rows(*span) for span in capped(list(pairwise(edges)))]
+
+
+def _experiments(collection: SOMAObject) -> Iterator[str]:
+    for key, member in collection.items():
+        if member.soma_type == "SOMAExperiment":
+            yield key
+        elif member.soma_type == "SOMACollection":
+            yield from (f"{key}/{path}" for path in _experiments(member))
+
+
+def open_soma(uri: str) -> Contents:
+    """An experiment's RNA measurement.
+
+    Its matrix ``data`` is ``X``. ``raw`` is the Census's matrix of that name, or the measurement in which
+    ``tiledbsoma.io.from_anndata`` keeps an AnnData's ``raw``. The other matrices are layers.
+    """
+    with _opened(uri) as experiment:
+        if experiment.soma_type != "SOMAExperiment":
+            inside = list(_experiments(experiment)) if experiment.soma_type == "SOMACollection" else []
+            fix = (
+                f"Add one of these to the path: {listing(inside)}"
+                if inside
+                else "Give the experiment's folder"
+            )
+            raise GpucycleError(f"{uri} is a {experiment.soma_type}, and not an experiment. {fix}.")
+        moment, measurements = experiment.tiledb_timestamp_ms, experiment.ms
+        keys = [key for key in measurements if key != "raw"]
+        found = [key for key in keys if key.lower() == "rna"] or keys
+        if len(found) != 1:
+            raise GpucycleError(
+                f"{uri} has the measurements {listing(keys)}. Name the gene expression 'RNA'."
+            )
+        obs, cells = _frame(experiment.obs, "obs_id", moment)
+        var, genes = _frame(measurements[found[0]].var, "var_id", moment)
+        arrays = {f"layers/{key}": (array.uri, genes) for key, array in measurements[found[0]].X.items()}
+        raw_var = None
+        if "raw" in measurements and "data" in measurements["raw"].X:
+            raw_var, raw_genes = _frame(measurements["raw"].var, "var_id", moment)
+            arrays["raw/X"] = measurements["raw"].X["data"].uri, raw_genes
+    renamed = {"layers/data": "X"} | ({} if raw_var else {"layers/raw": "raw/X"})
+    matrices: dict[str, Callable[[], Matrix]] = {}
+    for key, (address, own_genes) in arrays.items():
+        name = renamed.get(key, key)
+        matrices[name] = partial(_SomaMatrix, name, address, moment, cells, own_genes)
+    return Contents(uri, "soma", obs, var, matrices, raw_var)

@@ -1,0 +1,116 @@
+"""TileDB-SOMA experiments on disk. They need the extra ``soma``, which has an environment of its own."""
+
+import pickle
+import shutil
+import sys
+from importlib.util import find_spec
+
+import anndata
+import numpy as np
+import pyarrow as pa
+import pytest
+from pandas.testing import assert_frame_equal
+from scipy import sparse
+
+import gpucycle
+from gpucycle import GpucycleError
+from gpucycle.atlas import open_atlas
+from gpucycle.io.formats import soma
+from gpucycle.io.transposed import join
+from tests.io.formats.saving import assert_reads_as, write
+
+needs_soma = pytest.mark.skipif(not find_spec("tiledbsoma"), reason='needs pip install ".[soma]"')
+
+
+def save(adata, path, **options):
+    import tiledbsoma.io
+
+    tiledbsoma.io.from_anndata(str(path), adata, "RNA", **options)
+    return path
+
+
+def test_without_the_package_the_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tiledbsoma", None)
+    write(tmp_path / soma.MARKER, "")
+    with pytest.raises(GpucycleError, match=r'pip install ".\[soma\]"'):
+        open_atlas(tmp_path)
+
+
+@needs_soma
+def test_an_experiment_gives_the_result_of_its_anndata(cells, tmp_path):
+    options = {"groupby": "tissue", "where": f"tissue != '{cells.obs['tissue'].iloc[0]}'"}
+    expected = gpucycle.annotate(cells, **options)
+    result = gpucycle.annotate(save(cells, tmp_path / "e"), block_size=60_000, **options)
+    assert_frame_equal(result.cells, expected.cells, atol=1e-5)
+    assert_frame_equal(result.groups, expected.groups, atol=1e-6)
+
+
+@needs_soma
+@pytest.mark.parametrize("dense", [False, True])
+def test_rows_are_streamed_in_pieces_and_blocks_pickle(tiny, dense, tmp_path, monkeypatch):
+    from tiledbsoma import DenseNDArray
+
+    monkeypatch.setattr(soma, "_PIECE", 2000)
+    saved = anndata.AnnData(tiny.X.toarray(), tiny.obs, tiny.var) if dense else tiny
+    path = save(saved, tmp_path / "e", **({"X_kind": DenseNDArray} if dense else {}))
+    block = assert_reads_as(path, tiny).sources[0].matrix.rows(37, 111)
+    assert len(list(block.pieces())) > 2
+    indptr, indices, data = join(pickle.loads(pickle.dumps(block)).pieces())
+    assert (sparse.csr_array((data, indices, indptr), (74, 200)) != tiny.X[37:111]).nnz == 0
+
+
+@needs_soma
+def test_counts_are_found_in_raw(tiny, tmp_path):
+    scaled = anndata.AnnData(np.random.default_rng(0).normal(size=(120, 9)), tiny.obs, tiny.var[:9])
+    scaled.raw = tiny
+    assert assert_reads_as(save(scaled, tmp_path / "e"), tiny).sources[0].matrix.name == "raw/X"
+
+
+@needs_soma
+def test_the_layout_of_the_census(tiny, tmp_path):
+    """Cells have numbers and no names, and the counts are called raw. Here the numbers have gaps too."""
+    import tiledbsoma
+
+    ids, entries = 10 + 3 * np.arange(120), tiny.X.tocoo()
+    tables = {
+        "obs": pa.table({"soma_joinid": ids, "tissue": pa.array(tiny.obs["tissue"])}),
+        "var": pa.table({"soma_joinid": np.arange(200), "feature_name": list(tiny.var_names)}),
+    }
+    with tiledbsoma.Collection.create(str(tmp_path / "soma")) as census:
+        human = census.add_new_collection("census_data").add_new_collection(
+            "homo_sapiens", tiledbsoma.Experiment
+        )
+        rna = human.add_new_collection("ms").add_new_collection("RNA", tiledbsoma.Measurement)
+        for parent, key in ((human, "obs"), (rna, "var")):
+            parent.add_new_dataframe(key, schema=tables[key].schema, domain=[(0, 999)])
+        counts = {
+            "soma_dim_0": ids[entries.row],
+            "soma_dim_1": entries.col.astype(np.int64),
+            "soma_data": entries.data,
+        }
+        array = rna.add_new_collection("X").add_new_sparse_ndarray("raw", type=pa.float32(), shape=(999, 200))
+        array.write(pa.table(counts))
+    experiment = tmp_path / "soma" / "census_data" / "homo_sapiens"
+    for key, path in (("obs", "obs"), ("var", "ms/RNA/var")):
+        with tiledbsoma.open(str(experiment / path), "w") as frame:
+            frame.write(tables[key])
+    with pytest.raises(GpucycleError, match="'census_data/homo_sapiens'"):
+        open_atlas(tmp_path / "soma")
+    tiny.obs_names = ids.astype(str)
+    atlas = assert_reads_as(experiment, tiny)
+    assert atlas.column("tissue", slice(4, 7)).to_pylist() == ["lung", "skin", "gut"]
+    assert atlas.categories("tissue") == ["gut", "lung", "skin"]
+
+
+@needs_soma
+@pytest.mark.parametrize("part", ["ms/RNA/X/data", "obs"])
+@pytest.mark.parametrize("damage", ["cut short", "lost fragment", "lost array"])
+def test_damage_is_one_error(tiny, part, damage, tmp_path):
+    array = save(tiny, tmp_path / "e") / part
+    for fragment in list((array / "__fragments").iterdir()):
+        if damage == "cut short":
+            (file := fragment / "a0.tdb").write_bytes(file.read_bytes()[:-30])
+        else:
+            shutil.rmtree(fragment if damage == "lost fragment" else array)
+    with pytest.raises(GpucycleError, match="is damaged"):
+        assert_reads_as(tmp_path / "e", tiny)
