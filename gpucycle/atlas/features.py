@@ -21,7 +21,7 @@ _EXPRESSION = {"gene expression", "gex"}
 
 _CONTROL = (
     r"ERCC[-_.]\d{5}"  # spike-ins
-    r"|NegControl|(?:Unassigned|Deprecated)Codeword|BLANK[-_.]\d|Intergenic[-_.]Region"  # Xenium
+    r"|NegControl|(?:Unassigned|Deprecated)Codeword|BLANK[-_.]\d|Intergenic[-_.]Region|antisense_"  # Xenium
     r"|Blank[-_.]?\d"  # MERSCOPE
     r"|NegPrb|NegProbe|Negative ?\d|SystemControl|FalseCode"  # CosMx and GeoMx
 )
@@ -29,6 +29,7 @@ _TAG_FIRST = r"(?:ADT|adt|HTO|hto|CITE|prot)_|(?:ADT|HTO|CITE)[-.]|(?:HTO|CMO)\d
 _NOT_GENES = (
     re.compile(rf"\n((?:{_CONTROL}|{_TAG_FIRST}).*)"),
     re.compile(r"\n((?:chr|GL\d|KI\d)[\w.]*[-:_.]\d+[-_.]\d+)(?=\n)"),  # peaks
+    re.compile(r"\n((?:\d\d?|[XY])[-_]\d{3,}[-_]\d{3,})(?=\n)"),  # peaks on Ensembl's chromosomes
 )
 _TOLD_BY_END = {
     ":": r"[\w.]+:\d+-\d+",  # peaks on chromosomes of any name
@@ -102,7 +103,8 @@ def read_genes(
     if var.length and not counted.any():
         raise GpucycleError(
             f"{described} holds no gene expression: its features, such as "
-            f"{listing(text[index_name][:3])}, are peaks, antibodies or controls. Give the RNA counts."
+            f"{listing(text[index_name][:3])}, are peaks, antibodies or controls. Give the RNA counts, "
+            "or name the column of var that holds the genes with --gene-column."
         )
     if not counted.all():
         kept = counted.tolist()

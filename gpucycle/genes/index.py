@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from functools import cache
-from itertools import compress
+from itertools import chain, compress, count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.genes.identifiers import rows_by
-from gpucycle.genes.names import as_entrez, keys, read_names, sample, tidy
+from gpucycle.genes.names import keys, read_names, sample, tidy
 from gpucycle.genes.orthologs import Pairs, built_in, particular_symbols
 from gpucycle.genes.recognition import recognise
 from gpucycle.genes.species import FLY, HUMAN, LOOKALIKES, MOUSE, OTHER, SPECIES, Species
 
+_AS_WRITTEN = "\t"
+"""Starts a key that stands for a column's whole name. No other key does, as names are stripped."""
+
 
 @cache
-def _known_symbols() -> frozenset[str]:
-    return frozenset(rows_by("human_symbol")).union(*particular_symbols().values())
+def _other_symbols() -> frozenset[str]:
+    return frozenset().union(*particular_symbols().values())
 
 
 def is_known(name: str) -> bool:
     """Whether a name is the symbol of a known gene, in any built-in species."""
-    return name.upper() in rows_by("human_symbol") or name in _known_symbols()
-
-
-def _knowing(orthologs: Pairs | None) -> Callable[[str], bool]:
-    if orthologs is None:
-        return is_known
-    return {name for column in orthologs.own for name in column if name}.__contains__
+    return name.upper() in rows_by("human_symbol") or name in _other_symbols()
 
 
 class Index:
@@ -56,45 +53,49 @@ class Index:
         if counted is not None:
             kept = counted.tolist()
             lists = [[name if k else "" for name, k in zip(names, kept, strict=True)] for names in lists]
-        self._lists = lists = [tidy(names) for names in lists]
-        readings = [read_names(names, _knowing(orthologs)) for names in lists]
-        numbers = [found for reading in readings if (found := as_entrez(reading.symbols))]
-        self.recognised = recognise(readings, numbers)
+        self._lists = [tidy(names) for names in lists]
+        known = is_known if orthologs is None else (set(chain(*orthologs.own)) - {""}).__contains__
+        readings = [read_names(names, known) for names in self._lists]
+        self.recognised = recognise(readings)
         self.species = species or self.recognised.species
-        self.has_entrez = bool(numbers)
+        if not self.recognised.by_entrez:
+            readings = [reading._replace(entrez=[]) for reading in readings]
         self._ids = [reading.ids for reading in readings if reading.ids]
+        self._decorated = [own for own, parts in zip(self._lists, readings, strict=True) if own not in parts]
         # The fly has genes such as Dl and dl, which only their case tells apart.
         some = "".join(name for reading in readings for name in sample(reading.symbols))
         self._keep_case = self.species == FLY and not (some.isupper() or some.islower())
+        self._keys = [self.keys(names) for names in chain(*readings) if names]
 
-        self._first: dict[str, int] = {}
-        self._others: dict[str, list[int]] = {}
-        derived = [names for reading in readings for names in reading if names and names not in lists]
-        for names in (*lists, *derived, *numbers):
-            self._add(self.keys(names))
-        self.pairs = self._best_kind(orthologs) if orthologs else None
-        if orthologs is None and self.species in SPECIES and self.species not in (HUMAN, MOUSE):
+        self.pairs = None
+        if orthologs is not None:
+            self.pairs = self._best_kind(orthologs)
+            if species is None and self.species in LOOKALIKES.values():
+                self.species = OTHER
+        elif self.species in SPECIES and self.species not in (HUMAN, MOUSE):
             self.pairs = built_in(self.species)
-        if orthologs is not None and species is None and self.species in LOOKALIKES.values():
-            self.species = OTHER
 
     def keys(self, names: list[str]) -> list[str]:
-        """Names in the form that :meth:`columns` takes."""
+        """Names in the form that :meth:`find` takes."""
         return keys(names, keep_case=self._keep_case)
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._first
+    def keys_as_written(self, names: list[str]) -> list[str]:
+        """Like :meth:`keys`, but a name may have the matrix's own decoration, as ``hg38-TOP2A`` has."""
+        whole = _among(names, self._decorated)
+        pairs = zip(names, self.keys(names), strict=True)
+        return [_AS_WRITTEN + name if name in whole else key for name, key in pairs]
 
-    def columns(self, key: str) -> list[int]:
-        """The columns with this name, in order."""
-        return [self._first[key], *self._others.get(key, ())] if key in self._first else []
-
-    def repeats(self, key: str) -> Iterator[str]:
-        """The names that ``var_names_make_unique`` or R's ``make.unique`` gave to repeats of a name."""
-        k = 1
-        while f"{key}-{k}" in self._first:
-            yield f"{key}-{k}"
-            k += 1
+    def find(self, wanted: Iterable[str]) -> dict[str, list[int]]:
+        """The columns of each of these keys that any has."""
+        wanted = set(wanted) - {""}
+        whole = {key[1:] for key in wanted if key[0] == _AS_WRITTEN}
+        found: dict[str, list[int]] = {}
+        for start, sought, lists in (("", wanted, self._keys), (_AS_WRITTEN, whole, self._decorated)):
+            for names in lists if sought else ():
+                for at in compress(count(), map(sought.__contains__, names)):
+                    if at not in (columns := found.setdefault(start + names[at], [])):
+                        columns.append(at)
+        return found
 
     def stable_id(self, column: int) -> str:
         """A column's Ensembl id or the like, if it has one."""
@@ -102,27 +103,22 @@ class Index:
 
     def spelled_as(self, names: list[str]) -> set[str]:
         """Those of the names that a column has, letter for letter."""
-        wanted = set(names) - {""}
-        return {name for own in self._lists for name in wanted.intersection(own)}
-
-    def _add(self, names: list[str]) -> None:
-        own = dict(zip(reversed(names), range(len(names) - 1, -1, -1), strict=True))
-        own.pop("", None)
-        extra = [(key, own.pop(key)) for key in own.keys() & self._first.keys()]
-        if len(own) + len(extra) < len(names) - names.count(""):
-            first = own | dict(extra)
-            later = np.fromiter(map(first.get, names, range(len(names))), int) != np.arange(len(names))
-            extra += compress(zip(names, range(len(names)), strict=True), later.tolist())
-        self._first.update(own)
-        for key, column in extra:
-            if column != self._first[key] and column not in self._others.get(key, ()):
-                self._others.setdefault(key, []).append(column)
+        return _among(names, self._lists)
 
     def _best_kind(self, orthologs: Pairs) -> Pairs:
         """The column of the user's table that names most genes, in the rows where it does."""
-        found = [[key in self for key in self.keys(_bare(names))] for names in orthologs.own]
-        names, kept = max(zip(orthologs.own, found, strict=True), key=lambda one: len({*compress(*one)}))
-        return Pairs(list(compress(orthologs.human, kept)), [list(compress(_bare(names), kept))])
+        best: list[tuple[str, str]] = []
+        for names in map(_bare, orthologs.own):
+            own = self.keys_as_written(names)
+            found = self.find(own)
+            pairs = list(compress(zip(orthologs.human, names, strict=True), map(found.__contains__, own)))
+            best = max(best, pairs, key=lambda kept: len({name for _, name in kept}))
+        return Pairs([human for human, _ in best], [[name for _, name in best]])
+
+
+def _among(names: list[str], lists: list[list[str]]) -> set[str]:
+    wanted = set(names) - {""}
+    return {name for own in lists for name in wanted.intersection(own)}
 
 
 def _bare(names: list[str]) -> list[str]:

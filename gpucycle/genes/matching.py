@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from numpy.typing import NDArray
 from gpucycle.errors import listing, warn
 from gpucycle.genes.identifiers import KINDS, gene_list, row_of, rows_by
 from gpucycle.genes.index import Index, is_known
-from gpucycle.genes.names import STABLE_ID, keys, read_names, tidy
+from gpucycle.genes.names import keys, read_names, tidy
 from gpucycle.genes.orthologs import Pairs, built_in
-from gpucycle.genes.species import HUMAN, MOUSE, TITLE
+from gpucycle.genes.species import HUMAN, LOOKALIKES, MOUSE, TITLE
 from gpucycle.genes.table import Genes
 
 
@@ -67,7 +68,7 @@ def match(
         tries += _by_own_names(index, names, exact=exact, has_ids=bool(ids))
 
     columns, slot_of, found_as = _assign(index, tries, len(names), exact)
-    kinds = ["entrez" if index.has_entrez and key.startswith("LOC") else _kind(key) for key in found_as]
+    kinds = [_kind(index, key, at) for key, at in found_as.items()]
     joined = index.recognised.joined
     return Match(
         np.array(columns, np.int32),
@@ -80,39 +81,53 @@ def match(
     )
 
 
-def _kind(key: str) -> str:
-    is_id = STABLE_ID.fullmatch(key) or key.startswith(("FBGN", "WBGENE"))
-    return "ensembl" if is_id else "symbol"
+def _kind(index: Index, key: str, column: int) -> str:
+    if key.upper() == index.stable_id(column).upper().replace(".", "-"):
+        return "ensembl"
+    return "entrez" if index.recognised.by_entrez and key.startswith("LOC") else "symbol"
 
 
 def _assign(
     index: Index, tries: list[_Tries], n_wanted: int, exact: bool
-) -> tuple[list[int], NDArray[np.int32], list[str]]:
+) -> tuple[list[int], NDArray[np.int32], dict[str, int]]:
     """Give every gene its best name's columns. Only then add the columns that are left to the genes found."""
     columns = [-1] * n_wanted
     slots: dict[int, int] = {}
     found_as: dict[str, int] = {}
-    tries = [one._replace(pairs=[pair for pair in one.pairs if pair[1] in index]) for one in tries]
+    named = index.find(key for one in tries for _, key in one.pairs)
+    tries = [one._replace(pairs=[pair for pair in one.pairs if pair[1] in named]) for one in tries]
     for one in tries:
         for slot, key in one.pairs:
-            if columns[slot] < 0 and (free := [at for at in index.columns(key) if at not in slots]):
-                columns[slot], found_as[key] = free[0], slot
-                slots.update(dict.fromkeys(free[:1] if exact else free, slot))
+            if columns[slot] < 0 and (free := [at for at in named[key] if at not in slots]):
+                columns[slot] = found_as[key] = free[0]
+                for at in free[:1] if exact else free:
+                    slots[at] = slot
     if exact:
-        if repeated := [key for key in found_as if any(at not in slots for at in index.columns(key))]:
+        if repeated := [key.strip() for key in found_as if any(at not in slots for at in named[key])]:
             warn(f"Several columns are named {listing(sorted(repeated))}. The first of each is used.")
     else:
+        _add_repeats(index, named)
         for one in tries:
-            for slot, key in (pair for pair in one.pairs if one.adds and columns[pair[0]] >= 0):
-                # H1-1 is no repeat of H1, nor is the worm's cyb-2.1 one of cyb-2.
-                repeats = (name for name in index.repeats(key) if not is_known(name))
-                for name in (key, *(repeats if index.species.spelling or _kind(key) != "symbol" else ())):
-                    for at in index.columns(name):
-                        if at not in slots and (one.sure or not index.stable_id(at)):
-                            slots[at] = slot
+            for slot, key in one.pairs if one.adds else ():
+                for at in named[key]:
+                    if at not in slots and columns[slot] >= 0 and (one.sure or not index.stable_id(at)):
+                        slots[at] = slot
     slot_of = np.full(index.n_columns, -1, np.int32)
     slot_of[list(slots)] = list(slots.values())
-    return columns, slot_of, list(found_as)
+    return columns, slot_of, found_as
+
+
+def _add_repeats(index: Index, named: dict[str, list[int]]) -> None:
+    """Add the columns that ``var_names_make_unique`` or R's ``make.unique`` numbered: TOP2A-1, TOP2A-2."""
+    # Many of the fly's and the worm's symbols end in a number (Hsc70-1), and a few human ones do (H1-1).
+    stems = [key for key in named if index.species.spelling or _kind(index, key, named[key][0]) != "symbol"]
+    for number in count(1):
+        repeats = index.find([f"{key}-{number}" for key in stems])
+        stems = [name.rpartition("-")[0] for name in repeats if name not in named and not is_known(name)]
+        if not stems:
+            return
+        for key in stems:
+            named[key] += repeats[f"{key}-{number}"]
 
 
 def _forms(names: list[str]) -> list[list[str]]:
@@ -144,7 +159,8 @@ def _named(rows: list[int | None], column: str) -> list[tuple[int, str]]:
 
 
 def _as_given(index: Index, forms: list[list[str]]) -> _Tries:
-    return _Tries([pair for form in forms for pair in enumerate(index.keys(form))])
+    lists = (index.keys_as_written(forms[0]), *map(index.keys, forms))
+    return _Tries([pair for own in lists for pair in enumerate(own)])
 
 
 def _by_own_names(index: Index, names: list[str], *, exact: bool, has_ids: bool) -> Iterator[_Tries]:
@@ -152,9 +168,9 @@ def _by_own_names(index: Index, names: list[str], *, exact: bool, has_ids: bool)
     forms = _forms(names)
     rows, species = _rows(forms), MOUSE if index.species.spelling == TITLE else HUMAN
     only_ids = all(name.startswith("ENS") for name in names)
-    if index.has_entrez and species == MOUSE:
+    if index.recognised.by_entrez and species == MOUSE:
         yield _paired(index, Pairs(built_in(MOUSE).human, built_in(MOUSE).own[1:2]), rows)
-    elif index.has_entrez:
+    elif index.recognised.by_entrez:
         yield _Tries([(slot, f"LOC{key}") for slot, key in _named(rows, "human_entrez")])
     for kind, column in KINDS[species.name].items():
         as_in_r = (kind == "id" and not (has_ids and species == MOUSE)) or (kind == "symbol" and only_ids)
@@ -163,6 +179,8 @@ def _by_own_names(index: Index, names: list[str], *, exact: bool, has_ids: bool)
             yield _Tries(_named(rows, column), adds, sure=kind in ("id", "symbol"))
         if kind == "symbol":
             yield _as_given(index, forms)
+    if index.species in LOOKALIKES.values() and not exact:  # Some tools write mouse symbols in upper case.
+        yield _Tries(_named(rows, "human_previous") + _named(rows, "mouse_synonyms"), adds=False)
 
 
 def _through_orthologs(index: Index, pairs: Pairs, names: list[str], *, built_in: bool) -> Iterator[_Tries]:
@@ -183,7 +201,7 @@ def _through_orthologs(index: Index, pairs: Pairs, names: list[str], *, built_in
         None if is_own and not (shared and name.isupper()) else row
         for name, is_own, row in zip(names, own, rows, strict=True)
     ]
-    yield _paired(index, pairs, rows)
+    yield _paired(index, pairs, rows, as_written=not built_in)
     # The species' symbols where the matrix has its ids, or the other way round.
     slot_of = {name: slot for form in forms for slot, name in enumerate(form) if name and rows[slot] is None}
     same_gene = (gene for gene in zip(*pairs.own, strict=True) if not slot_of.keys().isdisjoint(gene))
@@ -197,9 +215,9 @@ def _through_orthologs(index: Index, pairs: Pairs, names: list[str], *, built_in
             yield _Tries(_named(rows, "mouse_symbol") + _named(rows, "mouse_synonyms"), adds=False)
 
 
-def _paired(index: Index, pairs: Pairs, rows: list[int | None]) -> _Tries:
+def _paired(index: Index, pairs: Pairs, rows: list[int | None], *, as_written: bool = False) -> _Tries:
     slot_of = {row: slot for slot, row in reversed(list(enumerate(rows))) if row is not None}
     human, mouse = rows_by("human_symbol"), rows_by("mouse_symbol")
     slots = [slot_of.get(human.get(name.upper(), mouse.get(name.upper(), -1))) for name in pairs.human]
-    genes = zip(slots, *map(index.keys, pairs.own), strict=True)
+    genes = zip(slots, *map(index.keys_as_written if as_written else index.keys, pairs.own), strict=True)
     return _Tries([(slot, key) for slot, *names in genes if slot is not None for key in names])

@@ -44,12 +44,14 @@ def sample(names: Sequence[str]) -> list[str]:
 
 
 class Reading(NamedTuple):
-    """What each of a list's names says. Either part is empty for a name that lacks it."""
+    """What each of a list's names says. Each part is empty for a name that lacks it."""
 
     ids: list[str]
     """Stable ids without their versions; or no list, if the names hold none."""
     symbols: list[str]
     """The rest, without decoration; or no list, if the names are ids alone."""
+    entrez: list[str]
+    """Entrez ids, as NCBI writes a gene without a symbol: ``LOC7153``; or no list."""
 
 
 def read_names(names: list[str], is_known: Callable[[str], bool]) -> Reading:
@@ -63,42 +65,48 @@ def read_names(names: list[str], is_known: Callable[[str], bool]) -> Reading:
         if after <= 1.25 * before:
             break
         symbols = list(map(strip, symbols))
-    return Reading(ids, symbols)
+    return Reading(ids, symbols, _as_entrez(symbols))
 
 
-def as_entrez(names: list[str]) -> list[str]:
-    """Numbers as NCBI writes a gene without a symbol, ``LOC7153``; or no list, if they may be row numbers."""
+def _as_entrez(names: list[str]) -> list[str]:
     some = sample(names)
-    number = re.compile(rf"(?:{re.escape(_shared_prefix(some).rstrip('0123456789'))})?(\d+)(?:\.0)?")
-    if sum(bool(number.fullmatch(name)) for name in some) < _NEARLY_ALL * len(some):
+    # R puts an X before a number, and NCBI writes GeneID:7153.
+    prefix = "" if any(map(str.isdigit, some)) else _shared_prefix(some).rstrip("0123456789")
+    number = re.compile(rf"{re.escape(prefix)}(\d+)(?:\.0)?")
+    if sum(bool(number.fullmatch(name)) for name in some) <= len(some) / 100:
         return []
     numbers = [found[1] if (found := number.fullmatch(name)) else "" for name in names]
-    # No list has this many features, and every species has many Entrez ids beyond it.
-    if max(map(int, filter(None, numbers)), default=0) < max(100_000, 3 * len(names)):
+    # Row numbers and Excel's dates stay below this, and every species has many Entrez ids beyond it.
+    if max(map(int, filter(None, numbers))) < max(100_000, 3 * len(names)):
         return []
     return [name and f"LOC{name}" for name in numbers]
 
 
 def _part_ids(names: list[str]) -> tuple[list[str], list[str]]:
     some = sample(names)
-    if not STABLE_ID.search("\n".join(some)):
+    if not (seen := STABLE_ID.findall("\n".join(some))):
         return [], names
-    if all(map(STABLE_ID.fullmatch, some)) and _all_plain(names, some[0]):
-        return names, []
-    parts = [found.groups() if (found := _AROUND_ID.match(name)) else (name, "", "") for name in names]
-    # A Flex probe is named id|symbol|hash.
-    symbols = [before or after.partition("|")[0] for before, _, after in parts]
+    if (ids := _ids_alone(names, some[0])) is not None:
+        return ids, []
+    ids, symbols, start = [""] * len(names), list(names), os.path.commonprefix(seen)[:3]  # noqa: RUF071
+    for k, name in enumerate(names):
+        if start in name and (found := _AROUND_ID.match(name)):
+            before, ids[k], after = found.groups()
+            symbols[k] = before or after.partition("|")[0]  # A Flex probe is named id|symbol|hash.
     # A tag beside an id, as in ENSG00000131747-U, is no symbol.
-    counts = Counter(symbols)
-    symbols = [name if counts[name] < max(20, len(names) / 100) else "" for name in symbols]
-    return [part[1] for part in parts], symbols if any(symbols) else []
+    counts = Counter(symbol for symbol, its_id in zip(symbols, ids, strict=True) if its_id)
+    if tags := {tag for tag, count in counts.items() if tag and count >= max(20, len(names) / 100)}:
+        symbols = ["" if name in tags else name for name in symbols]
+    return ids, symbols if any(symbols) else []
 
 
-def _all_plain(names: list[str], example: str) -> bool:
-    """A quick test that a list is of ids like the example, with nothing around them."""
-    stem = example.rstrip("0123456789")
-    lengths = set(map(len, names)) - {0}
-    return lengths == {len(example)} and "".join(names).count(stem) == len(names) - names.count("")
+def _ids_alone(names: list[str], example: str) -> list[str] | None:
+    """The usual case, quickly: all names are ids like the example, with at most a version."""
+    if not (found := STABLE_ID.match(example)):
+        return None
+    like = re.sub(r"\d", r"\\d", re.escape(found[0]))
+    ids = re.findall(rf"\n({like}|)(?:\.\d+)?(?=\n)", "\n".join(["", *names, ""]))
+    return ids if len(ids) == len(names) else None
 
 
 def _shared_prefix(some: list[str]) -> str:

@@ -54,7 +54,7 @@ def built_in(species: Species) -> Pairs:
 @cache
 def particular_symbols() -> dict[str, frozenset[str]]:
     """For each species by name, the symbols of its table that no other species has."""
-    table = read_columns(DATA / "particular_symbols.tsv.bz2")
+    table = read_columns(DATA / "particular_symbols.tsv")
     return {name: frozenset(own.split("|")) for name, own in zip(*table.values(), strict=True)}
 
 

@@ -1,17 +1,25 @@
-"""Tell the species from the names of its genes."""
+"""Tell the species from the names of its genes.
+
+Each list of names is searched for known genes in every way that a species may name them: by its ids, by the
+symbols that vertebrates share, in each spelling, and by symbols that are its alone. The species under which
+most genes are found wins. Many vertebrates spell alike, so one of them is named only on a sign of its own.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import combinations
-from typing import NamedTuple
+from itertools import chain, combinations
+from typing import Literal, NamedTuple
 
 from gpucycle.genes.identifiers import gene_list
-from gpucycle.genes.names import STABLE_ID, Reading, sample
+from gpucycle.genes.names import Reading, sample
 from gpucycle.genes.orthologs import built_in, particular_symbols
-from gpucycle.genes.species import HUMAN, LOOKALIKES, LOWER, MOUSE, OTHER, SPECIES, TITLE, UPPER, Species
+from gpucycle.genes.species import HUMAN, LOOKALIKES, LOWER, MOUSE, OTHER, SPECIES, TITLE, Species
+
+Kind = Literal["id", "entrez", "symbol"]
 
 _FEWEST_SIGNS = 3
 """One or two symbols that look like another species' occur by chance."""
@@ -24,99 +32,113 @@ class Sighting(NamedTuple):
     """The known genes that one list names in one species' way."""
 
     species: Species
+    kind: Kind
     genes: set[str]
     """Their human symbols."""
+    n_shared: int = 0
+    """Further genes of an invertebrate or a yeast, whose symbols a vertebrate has too."""
 
 
 class Recognised(NamedTuple):
+    """What a matrix's names show."""
+
     species: Species
     n_known: int
     """About how many of the names are those of known genes."""
+    by_entrez: bool
+    """Whether numbers among the names are Entrez ids."""
     joined: tuple[Sighting, Sighting] | None
     """Two species that name the same genes in different columns of the matrix."""
 
 
+def recognise(readings: Sequence[Reading]) -> Recognised:
+    """The species in whose way most known genes are named."""
+    by_list = [list(_sightings(reading)) for reading in readings]
+    sightings = list(chain(*by_list))
+    found: Counter[Species] = Counter()
+    for one in sightings:
+        found[one.species] = max(found[one.species], len(one.genes) + one.n_shared)
+    with_ids = {one.species for one in sightings if one.kind != "symbol"}
+
+    def n_known(species: Species) -> int:
+        return found[species] + found[LOOKALIKES.get(species.spelling, OTHER)]
+
+    # Ids settle which of the species that spell alike it is, even if none of them is of a known gene.
+    best = max(SPECIES, key=lambda species: n_known(species) + _MOST_MARKS * (species in with_ids))
+    if best not in with_ids and (best.spelling or not n_known(best)):
+        alike = [species for species in SPECIES if species.spelling == best.spelling or not n_known(best)]
+        text = "\n".join(["", *chain(*(reading.symbols for reading in readings))])
+        signs = {species: found[species] + _count_marks(species, text) for species in alike}
+        named, has_other_ids = max(signs, key=signs.__getitem__), any(reading.ids for reading in readings)
+        if signs[named] < _FEWEST_SIGNS or (has_other_ids and not with_ids):
+            named = LOOKALIKES[best.spelling] if n_known(best) else OTHER
+    else:
+        named = best
+    joins = (_join(own) for own, reading in zip(by_list, readings, strict=True) if not _has_both(reading))
+    by_entrez = any(one.kind == "entrez" for one in sightings)
+    return Recognised(named, n_known(best), by_entrez, next(filter(None, joins), None))
+
+
+def _sightings(reading: Reading) -> Iterator[Sighting]:
+    def sight(species: Species, kind: Kind, names: set[str]) -> Sighting:
+        genes = {human for name, human in _human_symbols(species, kind).items() if name in names}
+        return Sighting(species, kind, genes)
+
+    if symbols := set(reading.symbols):
+        shared = [sight(species, "symbol", symbols) for species in LOOKALIKES.values()]
+        yield from shared
+        for species in SPECIES:
+            own = symbols & particular_symbols().get(species.name, frozenset())
+            if species.spelling and own:
+                yield Sighting(species, "symbol", own)
+            # A few human symbols are also those of a yeast or of the fly.
+            elif len(own) >= max(_FEWEST_SIGNS, *(len(one.genes) / 10 for one in shared)):
+                alone, every = (sight(species, "symbol", names) for names in (set(own), symbols))
+                yield alone._replace(n_shared=len(every.genes - alone.genes))
+    if some_ids := "\n".join(sample(list(filter(None, reading.ids)))):
+        yield from (sight(one, "id", set(reading.ids)) for one in SPECIES if re.search(one.ids, some_ids))
+    if numbers := set(reading.entrez) - {""}:
+        # Entrez ids are unique across species. Of a whole transcriptome's, 4% or more are those of known
+        # genes; of other numbers, under 2% are.
+        tried = (sight(species, "entrez", numbers) for species in SPECIES)
+        if enough := next((one for one in tried if len(one.genes) > 0.03 * len(numbers)), None):
+            yield enough
+
+
 @cache
-def _spellings() -> dict[str, dict[str, str]]:
-    """The human symbol for each shared symbol, in each spelling."""
+def _human_symbols(species: Species, kind: Kind) -> dict[str, str]:
+    """The human symbol for each of a species' names of one kind."""
     table = gene_list("identifiers")
-    human, mouse = table["human_symbol"], table["mouse_symbol"]
-    spellings = {UPPER: human, TITLE: mouse, LOWER: list(map(str.lower, human))}
-    return {key: _to_human(names, human) for key, names in spellings.items()}
-
-
-def _to_human(names: Sequence[str], human: Sequence[str]) -> dict[str, str]:
+    human = names = table["human_symbol"]
+    if species in LOOKALIKES.values():
+        if species.spelling == TITLE:
+            names = table["mouse_symbol"]
+        elif species.spelling == LOWER:
+            names = list(map(str.lower, human))
+    elif species == HUMAN and kind == "entrez":
+        names = [name and f"LOC{name}" for name in table["human_entrez"]]
+    elif species in (HUMAN, MOUSE) and kind == "id":
+        names = table[f"{species.name}_ensembl"]
+    else:
+        pairs = built_in(species)
+        human, names = pairs.human, pairs.own[("id", "entrez", "symbol").index(kind)]
     return {name: symbol or name for name, symbol in zip(names, human, strict=True) if name}
 
 
-@cache
-def _ids(species: Species, entrez: bool) -> dict[str, str]:
-    table = gene_list("identifiers")
-    if species == HUMAN and entrez:
-        return _to_human([name and f"LOC{name}" for name in table["human_entrez"]], table["human_symbol"])
-    if species in (HUMAN, MOUSE) and not entrez:
-        return _to_human(table[f"{species.name}_ensembl"], table["human_symbol"])
-    pairs = built_in(species)
-    return _to_human(pairs.own[entrez], pairs.human)
+def _count_marks(species: Species, text: str) -> int:
+    return min(len(re.findall(f"\n(?:{species.marks})", text)), _MOST_MARKS) if species.marks else 0
 
 
-def _seen(names: set[str], human: dict[str, str]) -> set[str]:
-    return {symbol for name, symbol in human.items() if name in names}
-
-
-def recognise(readings: Sequence[Reading], numbers: Sequence[list[str]]) -> Recognised:
-    """The species in whose way most known genes are named. ``numbers`` are lists that may be Entrez ids."""
-    spelled = dict.fromkeys(LOOKALIKES, 0)
-    signs = dict.fromkeys(SPECIES, 0)
-    certain, joined, strange_ids = set(), None, False
-    for reading in readings:
-        sightings, symbols, some_ids = [], set(reading.symbols), "\n".join(sample(reading.ids))
-        for spelling, human in _spellings().items() if symbols else ():
-            sightings.append(Sighting(LOOKALIKES[spelling], _seen(symbols, human)))
-            spelled[spelling] = max(spelled[spelling], len(sightings[-1].genes))
-        with_ids = [species for species in SPECIES if some_ids and re.search(species.ids, some_ids)]
-        strange_ids |= bool(some_ids) and not with_ids
-        for species in with_ids:
-            sightings.append(Sighting(species, _seen(set(reading.ids), _ids(species, False))))
-            signs[species] += len(sightings[-1].genes) + min(len(STABLE_ID.findall(some_ids)), _MOST_MARKS)
-            certain.add(species)
-        for species in SPECIES if symbols else ():
-            own = symbols & particular_symbols().get(species.name, frozenset())
-            signs[species] += len(own)
-            if not species.spelling and 10 * len(own) > max(spelled.values()):
-                pairs = built_in(species)
-                sightings.append(Sighting(species, _seen(own, _to_human(pairs.own[2], pairs.human))))
-        # An id that is joined to another species' symbol still names one column.
-        if 2 * sum(map(all, zip(*reading, strict=False))) <= len(reading.ids):
-            joined = joined or _join(sightings)
-    for names in map(set, numbers):
-        for species in SPECIES:
-            # Entrez ids are unique across species. A whole transcriptome has 4% of known genes or more.
-            if 100 * (n_seen := len(_seen(names, _ids(species, True)))) > len(names):
-                signs[species] += n_seen
-                certain.add(species)
-                break
-
-    def score(species: Species) -> int:
-        return signs[species] + spelled.get(species.spelling, 0)
-
-    best = max(SPECIES, key=score)
-    if best not in certain:
-        text = "\n" + "\n".join(name for reading in readings for name in reading.symbols)
-        for species in SPECIES:
-            if species.marks and (species.spelling == best.spelling or not score(best)):
-                signs[species] += min(len(re.findall(f"\n(?:{species.marks})", text)), _MOST_MARKS)
-        best = max(SPECIES, key=score)
-    if best in certain or (signs[best] >= _FEWEST_SIGNS and not (strange_ids and best.spelling)):
-        return Recognised(best, score(best), joined)
-    spelling = max(spelled, key=spelled.__getitem__)
-    return Recognised(LOOKALIKES[spelling] if spelled[spelling] else OTHER, spelled[spelling], joined)
+def _has_both(reading: Reading) -> bool:
+    """Whether most names join an id to a symbol, which may be another species' and still name one column."""
+    both = [name for name, symbol in zip(reading.ids, reading.symbols, strict=False) if name and symbol]
+    return 2 * len(both) > len(reading.ids)
 
 
 def _join(sightings: list[Sighting]) -> tuple[Sighting, Sighting] | None:
     for one, other in combinations(sightings, 2):
         # Shared symbols may be those of any species that spells so.
-        alike = one.species.spelling == other.species.spelling and not one.species.latin
+        alike = one.species in (other.species, LOOKALIKES.get(other.species.spelling))
         both = len(one.genes & other.genes)
         if not alike and both > max(_FEWEST_DOUBLED, len(one.genes) / 4, len(other.genes) / 4):
             return one, other

@@ -45,8 +45,26 @@ def test_spike_ins_do_not_count(cells, expected):
     assert_same(with_features_first(cells, ["SIRV1"], **columns), expected)
 
 
-def test_repair_genes_are_not_spike_ins(tiny):
-    assert open_atlas(with_features_first(tiny, ["ERCC1", "ERCC6L"])).sources[0].genes.counted is None
+def test_features_that_are_no_genes_are_known_by_name(tiny):
+    peaks = ["chr1:100-600", "chr1-100-600", "chrX_100_600", "1:100-600", "1-1000-1600", "GL000194.1:10-60"]
+    tags = ["CD3_TotalSeqB", "ADT_CD4", "CD8-ADT", "HTO1", "Hashtag-2", "CD3|CD3E|AHS0033|pAbO"]
+    controls = ["NegControlProbe_00002", "UnassignedCodeword_0001", "BLANK_0006", "Blank-12", "NegPrb3"]
+    names = peaks + tags + controls
+    counted = open_atlas(with_features_first(tiny, names)).sources[0].genes.counted
+    assert counted.tolist() == [False] * len(names) + [True] * tiny.n_vars
+
+
+def test_genes_that_look_like_other_features_count(tiny):
+    names = ["ERCC1", "ERCC6L", "ADTRP", "adt-1", "CITED2", "blanks", "Antp", "RP11-34P13.7", "CHRNA1"]
+    adata = with_features_first(tiny, names)
+    adata.var["interval"] = [f"chr1:{k}00-{k}99" for k in range(adata.n_vars)]
+    assert open_atlas(adata).sources[0].genes.counted is None
+
+
+def test_peaks_alone_are_refused(tiny):
+    tiny.var_names = [f"chr1:{k}00-{k}99" for k in range(tiny.n_vars)]
+    with pytest.raises(GpucycleError, match="no gene expression"):
+        open_atlas(tiny)
 
 
 def test_extra_genes_of_zeros_change_nothing(cells, expected):
@@ -67,6 +85,8 @@ def test_a_mixed_reference_needs_a_genome(cells, expected, kept, tmp_path):
     with pytest.raises(GpucycleError, match="no genome 'hg19'"):
         open_atlas(adata, genome="hg19")
     assert_same(adata, expected, genome="grch38")
+    foreign = open_atlas(adata, genome="GRCh38").sources[0].genes.foreign
+    assert foreign.tolist() == [True] * 400 + [False] * cells.n_vars
 
 
 def test_old_cell_ranger_files_have_a_group_per_genome(tiny, tmp_path):
@@ -78,7 +98,7 @@ def test_old_cell_ranger_files_have_a_group_per_genome(tiny, tmp_path):
 
 def test_a_transgene_is_not_a_second_species(cells):
     genes = open_atlas(with_features_first(cells, ["EGFP"], genome=("custom", "GRCh38"))).sources[0].genes
-    assert genes.counted is None
+    assert (genes.counted, genes.foreign) == (None, None)
 
 
 def test_names_with_underscores_are_left_alone(tiny):
