@@ -72,11 +72,14 @@ def _whole(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _entries(matrix: Matrix, spans: list[tuple[int, int]]) -> tuple[NDArray[Any], ...]:
-    threads = len(spans) if isinstance(matrix, StoredCsr | Dense) and not matrix.on_device else 1
-    indptr, genes, values = join(together(lambda span: join(matrix.rows(*span).pieces()), spans, threads))
-    kept = values != 0
-    cells = np.repeat(np.concatenate([np.arange(*span) for span in spans]), np.diff(indptr))
-    return cells[kept], genes[kept], values[kept]
+    blocks = [matrix.rows(*span) for span in spans]
+    if isinstance(matrix, StoredCsr | Dense) and matrix.remote:
+        indptr, genes, values = join(together(lambda block: join(block.pieces()), blocks, len(blocks)))
+    else:
+        indptr, genes, values = join(piece for block in blocks for piece in block.pieces())
+    rows = np.concatenate([np.arange(*span, dtype=np.int32) for span in spans])
+    kept = slice(None) if values.all() else values != 0
+    return np.repeat(rows, np.diff(indptr))[kept], genes[kept], values[kept]
 
 
 def sample_entries(matrix: Matrix) -> tuple[NDArray[Any], ...]:
@@ -91,7 +94,7 @@ def _sample(matrix: Matrix) -> tuple[tuple[NDArray[Any], ...], float]:
         starts = np.linspace(0, n_cells - run, _PLACES).astype(int).tolist()
         spans = [(0, n_cells)] if everything else [(start, start + run) for start in starts]
         cells, *_ = entries = _entries(matrix, spans)
-        filled = np.count_nonzero(np.diff(cells)) + 1
+        filled = np.count_nonzero(cells[1:] != cells[:-1]) + 1
         if (
             everything
             or len(cells) > 100 * _ENOUGH_VALUES
@@ -127,7 +130,7 @@ def _judge_entries(matrix: Matrix, described: str, cells: Any, genes: Any, value
         return Verdict(None, f"holds negative values, so it {cause}")
     if _whole(values).all():
         return Verdict(Values("binary" if values.max() == 1 else "counts"))
-    keys, inverse = np.unique(cells * matrix.shape[1] + genes.astype(np.int64), return_inverse=True)
+    keys, inverse = np.unique(cells * np.int64(matrix.shape[1]) + genes.astype(np.int64), return_inverse=True)
     _, starts, cells = np.unique(keys // matrix.shape[1], return_index=True, return_inverse=True)
     summed = np.bincount(inverse, values).astype(float)
     return _judge_fractions(_Sample(summed, keys % matrix.shape[1], cells, starts))

@@ -61,21 +61,16 @@ def each(
 
 
 def map_ahead(function: Callable[[A], B], items: Iterable[A], threads: int) -> Iterator[B]:
-    """Like ``map``, with at most ``threads`` results made before they are asked for. They start at once."""
+    """Like ``map``, with at most ``threads`` results made before they are asked for."""
     pool = ThreadPoolExecutor(threads)
-
-    def results() -> Iterator[B]:
-        try:
-            yield from started
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
-    started = map_on(pool, function, items, threads)
-    return results()
+    try:
+        yield from map_on(pool, function, items, threads)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def map_on(pool: Executor, function: Callable[[A], B], items: Iterable[A], ahead: int) -> Iterator[B]:
-    """The same, on a pool that has other work too."""
+    """The same, on a pool that has other work too. The first items start at once."""
     submitted = (pool.submit(function, item) for item in items)
     running: deque[Future[B]] = deque(islice(submitted, ahead))
 

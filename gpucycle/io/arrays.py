@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpucycle.io.ahead import map_ahead
+from gpucycle.io.ahead import map_on
 from gpucycle.io.codecs import Codecs
 from gpucycle.io.damage import damaged, reading
-from gpucycle.io.files import Files, LocalFiles
+from gpucycle.io.files import Files, LocalFiles, requesters
 from gpucycle.io.limits import check_limit
 
 Position = tuple[int, ...]
@@ -63,6 +63,11 @@ class Array(ABC):
     def grid(self) -> tuple[int, ...]:
         return tuple(-(-n // chunk) for n, chunk in zip(self.shape, self.chunks, strict=True))
 
+    @property
+    def remote(self) -> bool:
+        """Whether reads wait for a network, and gain from being made side by side."""
+        return False
+
     @abstractmethod
     def fetch(self, positions: Iterable[Position]) -> Iterator[Any]:
         """Yield each chunk as :meth:`decode` takes it, or None if it is absent."""
@@ -106,16 +111,20 @@ class StoredArray(Array):
     files: Files
     codecs: Codecs
 
+    @property
+    def remote(self) -> bool:
+        return self.files.remote
+
     @abstractmethod
     def locate(self, position: Position) -> Extent | None:
         """Where a chunk lies, or None if it is known to be absent."""
 
     def encoded(self, positions: Iterable[Position]) -> Iterator[Any]:
         """Yield each chunk's stored bytes, or None. Neighbours in a file are read in one request."""
-        runs, threads = self._runs_ahead(iter(positions)), self.files.in_flight
-        return chain.from_iterable(
-            map_ahead(self._read_run, runs, threads) if threads > 1 else map(self._read_run, runs)
-        )
+        runs = self._runs_ahead(iter(positions))
+        if self.remote:
+            return chain.from_iterable(map_on(requesters(), self._read_run, runs, self.files.in_flight))
+        return chain.from_iterable(map(self._read_run, runs))
 
     def _runs_ahead(self, positions: Iterator[Position]) -> Iterator[list[Any]]:
         """Many at a time: between chunks, the decoder pushes this code out of the CPU's cache."""
@@ -236,6 +245,7 @@ class Node(Protocol):
     shape: tuple[int, ...] | None
     """None for a group."""
     is_text: bool
+    remote: bool
 
     def get(self, key: str) -> Node | None: ...
 

@@ -181,7 +181,7 @@ class _Offsets:
 
     def __init__(self, array: Array, total: int, limit: str, name: str) -> None:
         (length,), (chunk,) = array.shape, array.chunks
-        self._pages = Pages(partial(_read_range, array), length, page_starts(length, chunk))
+        self._pages = Pages(partial(_read_range, array), length, page_starts(length, chunk), array.remote)
         self._total, self._limit, self._name = total, limit, name
 
     def read(self, start: int, stop: int) -> NDArray[np.int64]:
@@ -240,6 +240,7 @@ class StoredCsr:
     def __init__(self, name: str, group: Node, shape: Any, *, by_gene: bool = False) -> None:
         self.name = name
         self.data = child(group, "data").array()
+        self.remote = self.data.remote
         self.indices, offsets = (as_integers(child(group, key).array()) for key in ("indices", "indptr"))
         self.shape = check_shape(shape, self.data.dtype, group.name)
         n_rows, n_columns = self.shape[::-1] if by_gene else self.shape

@@ -155,6 +155,7 @@ class Dense:
         self.name, self._values, self._by_gene = name, values, by_gene
         self.on_device = on_device(values)
         stored = isinstance(values, Array)
+        self.remote = stored and values.remote
         self.shape = check_shape(
             values.shape[:: -1 if by_gene else 1], values.dtype, values.name if stored else name
         )

@@ -9,8 +9,9 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -24,7 +25,18 @@ from gpucycle.io.limits import check_limit
 T = TypeVar("T")
 RETRY_DELAYS = (0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
 """Seconds before each further try of a failed request."""
+_CONNECTIONS = 128
 _ZARR_ROOTS = ("zarr.json", ".zgroup")
+
+
+def requesters() -> Executor:
+    """The threads that wait for remote chunks, for all readers of this process."""
+    return _requesters(os.getpid())  # A forked child has none of its parent's threads.
+
+
+@cache
+def _requesters(process: int) -> Executor:
+    return ThreadPoolExecutor(_CONNECTIONS, thread_name_prefix=f"gpucycle-request-{process}")
 
 
 class Files(ABC):
@@ -35,6 +47,10 @@ class Files(ABC):
     """Neighbouring chunks are fetched together, up to this many bytes."""
     in_flight = 1
     """Requests that one reader keeps under way."""
+
+    @property
+    def remote(self) -> bool:
+        return self.in_flight > 1
 
     @abstractmethod
     def read(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
@@ -101,8 +117,7 @@ class _Refused(GpucycleError):
 class RemoteFiles(Files):
     """Range requests through fsspec. A request that fails is never taken for a missing file."""
 
-    batch = 2 << 20
-    in_flight = 8
+    in_flight = 16
 
     def __init__(self, location: str) -> None:
         self._http = location.startswith(("http://", "https://"))
@@ -123,7 +138,7 @@ class RemoteFiles(Files):
         options: dict[str, object] = {"use_listings_cache": False}
         if self._address.startswith("s3://"):
             # By default s3fs keeps ten connections, and asks for an object's size before its bytes.
-            settings = {"max_pool_connections": 128, **conf.get("s3", {}).get("config_kwargs", {})}
+            settings = {"max_pool_connections": _CONNECTIONS, **conf.get("s3", {}).get("config_kwargs", {})}
             options |= {"config_kwargs": settings, "max_concurrency": 1}
         try:
             return url_to_fs(self._address, **options)

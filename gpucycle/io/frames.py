@@ -64,9 +64,11 @@ def ranged(pages: Pages[pa.Array], empty: pa.Array) -> Column:
     return lambda rows=ALL: pa.chunked_array(list(pages.read(*rows.indices(pages.length)[:2])) or [empty])
 
 
-def paged(load: Callable[[int, int], pa.Array | pa.ChunkedArray], length: int, chunk: int) -> Column:
+def paged(
+    load: Callable[[int, int], pa.Array | pa.ChunkedArray], length: int, chunk: int, remote: bool = False
+) -> Column:
     """A column that ``load(start, stop)`` reads, and that is stored in chunks of ``chunk`` rows."""
-    pages = Pages(lambda start, stop: _one(load(start, stop)), length, page_starts(length, chunk))
+    pages = Pages(lambda start, stop: _one(load(start, stop)), length, page_starts(length, chunk), remote)
     return lazy(lambda: ranged(pages, _one(load(0, 0))))
 
 
@@ -160,7 +162,7 @@ def _column(node: Node, opening: Callable[[], _Stored]) -> Column:
         with reading(node.name):
             return stored.load(start, stop)
 
-    return paged(load, stored.length, stored.chunk)
+    return paged(load, stored.length, stored.chunk, node.remote)
 
 
 def stored_column(node: Node, length: int | None, *, complete: bool = False) -> Column:

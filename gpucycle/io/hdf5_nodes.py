@@ -114,7 +114,7 @@ class Hdf5Node:
     """A group or dataset of a file."""
 
     def __init__(self, file: Hdf5File, path: str, item: Any) -> None:
-        self._file, self.path = file, path
+        self._file, self.path, self.remote = file, path, file.files.remote
         self.name = f"{path} of {file.files.location}" if path else file.files.location
         # References, which old frames hold, mean nothing once the file is closed.
         attrs = {key: _plain(value) for key, value in item.attrs.items()}
@@ -144,6 +144,8 @@ class Hdf5Node:
         return self._chunk_rows
 
     def text(self, start: int = 0, stop: int | None = None, *, complete: bool = False) -> pa.ChunkedArray:
+        if stop == start:
+            return pa.chunked_array([], TEXT)
         with reading(self.name), self.opened() as dataset:
             stop = len(dataset) if stop is None else stop
             slabs = (dataset[at : min(at + _SLAB, stop)] for at in range(start, stop, _SLAB))

@@ -10,13 +10,18 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 from uuid import uuid4
 
+from gpucycle.errors import GpucycleError
+
 BUDGET = 48 << 20
 """Bytes of pages that are kept. Where one page is a third of this or more, three pages' worth is."""
 _FEWEST_ROWS = 1 << 16
+_AHEAD = 4
+"""Pages of a remote column that are requested before they are asked for."""
 
 
 class Page(Protocol):
@@ -55,6 +60,19 @@ class _Cache:
                 self._trim()
             return slot.page
 
+    def request(self, key: Hashable, load: Callable[..., P], *arguments: int) -> None:
+        """Start to load a page. If that fails, it is tried again by whoever needs it."""
+
+        def attempt() -> None:
+            with suppress(GpucycleError):
+                self.get(key, load, *arguments)
+
+        with self._lock:
+            if key in self._slots:
+                return
+            self._slots[key] = _Slot()
+        threading.Thread(target=attempt, daemon=True).start()
+
     def _trim(self) -> None:
         with self._lock:
             sizes = [slot.size for slot in self._slots.values()]
@@ -74,6 +92,7 @@ class Pages(Generic[P]):
     length: int
     starts: Sequence[int]
     """Each page's first row."""
+    remote: bool = False
     _token: int = field(default_factory=lambda: uuid4().int)
 
     def read(self, start: int, stop: int) -> Iterator[P]:
@@ -81,9 +100,13 @@ class Pages(Generic[P]):
         if start >= stop:
             return
         for k in range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)):
-            first = self.starts[k]
-            last = self.starts[k + 1] if k + 1 < len(self.starts) else self.length
+            for later in range(k + 1, min(k + 1 + _AHEAD * self.remote, len(self.starts))):
+                _cache.request((self._token, later), self.load, *self._span(later))
+            first, last = self._span(k)
             yield _cache.get((self._token, k), self.load, first, last)[max(start - first, 0) : stop - first]
+
+    def _span(self, k: int) -> tuple[int, int]:
+        return self.starts[k], self.starts[k + 1] if k + 1 < len(self.starts) else self.length
 
 
 def page_starts(length: int, chunk: int) -> range:

@@ -89,6 +89,7 @@ class ZarrNode:
         self.name = f"{path} of {files.location}" if path else files.location
         self.attrs: dict[str, Any] = dict(meta.get("attributes") or {})
         self.shape = tuple(int(n) for n in meta["shape"]) if "shape" in meta else None
+        self.remote = files.remote
         self._v2 = meta["zarr_format"] == 2
         kind = meta.get("dtype" if self._v2 else "data_type", "bool")
         self.is_text = not isinstance(kind, list) and (
