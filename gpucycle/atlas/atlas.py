@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -90,7 +91,7 @@ def open_atlas(
     where: str | None = None,
     prefer_counts: bool = True,
     species: str | None = None,
-    orthologs: str | os.PathLike[str] | None = None,
+    orthologs: object = None,
     check: Callable[[Source], object] = lambda source: None,
 ) -> Atlas:
     """Open inputs as one atlas, reading only gene names, row offsets and a few cells.
@@ -114,12 +115,17 @@ def open_atlas(
     prefer_counts
         If false, logged values are not turned back into counts, and are reported as logs to base 2.
     species, orthologs
-        Overrule the species that is recognised, or give a table of its orthologs.
+        Overrule the species that is recognised, or give its orthologs: a file, data frame or mapping.
     check
         A further check of each source, whose errors are told with the others. ``start`` is not yet set.
     """
-    told: dict[str, Any] = {k: v for k, v in {"species": species, "orthologs": orthologs}.items() if v}
-    lists = GeneLists(lambda var, described: read_genes(var, described, gene_column, genome, **told))
+    if orthologs is not None:
+        from gpucycle.genes.orthologs import read_orthologs
+
+        orthologs = read_orthologs(orthologs)
+    lists = GeneLists(
+        partial(read_genes, gene_column=gene_column, genome=genome, species=species, orthologs=orthologs)
+    )
 
     def open_source(given: Input, contents: Contents) -> Source:
         obs = contents.obs
