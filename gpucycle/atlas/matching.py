@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from gpucycle.atlas.atlas import Source
 from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import Genes, Match, match
+from gpucycle.genes.identifiers import row_of
 from gpucycle.genes.names import sample
 from gpucycle.genes.species import LOOKALIKES, OTHER, SPECIES
 from gpucycle.io.arrow import to_strings
@@ -34,14 +36,14 @@ def find_genes(
     genes, key = source.genes, (tuple(wanted), exact, ids and tuple(ids))
     if key not in genes.matches:
         found = match(genes, wanted, exact=exact, ids=ids)
-        _check(source, found)
+        _check(source, wanted, found)
         if not genes.matches:
             _log(genes, found)
         genes.matches[key] = found
     return genes.matches[key]
 
 
-def _check(source: Source, found: Match) -> None:
+def _check(source: Source, wanted: Sequence[str], found: Match) -> None:
     genes, where = source.genes, source.location or "The AnnData"
     recognised, n_found = genes.index.recognised, int(np.count_nonzero(found.columns >= 0))
     if recognised.joined:
@@ -56,7 +58,9 @@ def _check(source: Source, found: Match) -> None:
         if not n_found:
             raise GpucycleError(f"{mismatch}. Leave out --species, or correct it.")
         warn(f"{mismatch}. They are matched as --species says.")
-    if n_found > _FEW or recognised.species in SPECIES:
+    # A reference that was learned in an unknown species has that species' own names.
+    n_own = sum(row_of(name) is None for name in compress(wanted, found.columns >= 0))
+    if recognised.species in SPECIES or (n_own if found.species == OTHER.name else n_found) > _FEW:
         return
     rows = Genes({"": to_strings(source.obs.index(slice(0, 100_000)))}, orthologs=genes.orthologs)
     if rows.index.recognised.n_known > max(recognised.n_known, n_found) + _FEW:

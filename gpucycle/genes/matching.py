@@ -136,9 +136,15 @@ def _forms(names: list[str]) -> list[list[str]]:
 
 
 def _rows(forms: list[list[str]]) -> list[int | None]:
+    """Each name's row in the table of identifiers. Of two names for one gene, only the better gets it."""
     rows = list(map(row_of, forms[0]))
     for form in forms[1:]:
         rows = [row_of(name) if row is None else row for row, name in zip(rows, form, strict=True)]
+    if len(set(rows) - {None}) < len(rows) - rows.count(None):
+        current = [rows_by(column) for column in ("human_symbol", "mouse_symbol")]
+        slots = sorted(range(len(rows)), key=lambda k: all(forms[0][k].upper() not in own for own in current))
+        best = {rows[slot]: slot for slot in reversed(slots)}
+        rows = [row if best[row] == slot else None for slot, row in enumerate(rows)]
     return rows
 
 

@@ -25,6 +25,8 @@ _FEWEST_SIGNS = 3
 """One or two symbols that look like another species' occur by chance."""
 _MOST_MARKS = 20
 """Marks tell apart species that spell alike. They must not outweigh the genes that can be matched."""
+_LEAST_SHARE = 0.005
+"""Known genes are 4% of a vertebrate's names or more. A plant, say, spells a few of them by chance."""
 _FEWEST_DOUBLED = 20
 
 
@@ -71,7 +73,8 @@ def recognise(readings: Sequence[Reading]) -> Recognised:
         signs = {species: found[species] + _count_marks(species, text) for species in alike}
         named, has_other_ids = max(signs, key=signs.__getitem__), any(reading.ids for reading in readings)
         if signs[named] < _FEWEST_SIGNS or (has_other_ids and not with_ids):
-            named = LOOKALIKES[best.spelling] if n_known(best) else OTHER
+            is_vertebrate = n_known(best) > _LEAST_SHARE * max(len(own.symbols) for own in readings)
+            named = LOOKALIKES[best.spelling] if is_vertebrate else OTHER
     else:
         named = best
     joins = (_join(own) for own, reading in zip(by_list, readings, strict=True) if not _has_both(reading))

@@ -49,7 +49,7 @@ def scaled(adata):
 
 
 def few_genes(adata):
-    return adata[:, adata.var_names.str.startswith("GENE") | (adata.var_names == "TOP2A")].copy()
+    return adata[:, adata.var_names.str.match("GENE|ZNF|SLC") | (adata.var_names == "TOP2A")].copy()
 
 
 def unknown_names(adata):

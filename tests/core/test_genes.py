@@ -145,6 +145,10 @@ def test_no_gene_is_weighted_twice():
     assert match(Genes({"index": ["CENPU"]}), ["CENPU", "MLF1IP"]).columns.tolist() == [0, -1]
 
 
+def test_two_wanted_names_of_one_gene_keep_their_own_columns():
+    assert slots(["RRM2", "C2orf48"], ["C2orf48", "RRM2"]) == [1, 0]
+
+
 def test_an_antibody_is_not_its_gene():
     genes = Genes({"index": ["MKI67", "MKI67"]}, counted=np.array([False, True]))
     assert match(genes, ["MKI67"]).slot_of.tolist() == [-1, 0]

@@ -173,6 +173,14 @@ def test_unknown_names_are_shown(form, n):
         find_genes(source([form.format(k) for k in range(n)]), MARKERS)
 
 
+def test_a_few_chance_symbols_do_not_make_a_plant_a_vertebrate():
+    loci = [f"AT1G{k:05}" for k in range(10_000)]
+    with pytest.raises(GpucycleError, match="not recognised"):
+        find_genes(source(loci + MARKERS[:20]), MARKERS)
+    learned = find_genes(source(loci + MARKERS[:20]), loci[:50] + MARKERS)
+    assert (learned.species, learned.vertebrate) == ("other", False)
+
+
 @pytest.mark.parametrize(
     "names", ["CD3E CD19 MS4A1 EPCAM PTPRC NKG7", "Gad1 Sst Pvalb Slc17a7", "ENSG00000198851 ENSG00000177455"]
 )
