@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import io
+import logging
 import os
 import sys
 import traceback
@@ -43,6 +44,9 @@ def main() -> None:
     """Run a command, and end the process."""
     stop_on_signals()
     sys.excepthook = lambda _, error, __: sys.stderr.writelines(redact(traceback.format_exception(error)))
+    # Libraries' logs are meant for programmers. What goes wrong reaches the user as one error of ours.
+    logging.root.addHandler(logging.NullHandler())
+    logging.getLogger("distributed.client").addFilter(lambda _: False)  # It has a handler of its own.
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     # Our own threads use the cores. OpenBLAS's would spin on them for 0.1 s after each small product.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

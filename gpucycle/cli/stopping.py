@@ -13,6 +13,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 GRACE_SECONDS = 5
 _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -47,6 +48,11 @@ def stop_on_signals() -> None:
 
     for stop in stops:
         signal.signal(stop, interrupt)
+    with suppress(OSError):  # If no process can be started, the handlers still do all that they can.
+        _watch(stops)
+
+
+def _watch(stops: list[signal.Signals]) -> None:
     numbers = [str(int(number)) for number in (os.getpid(), GRACE_SECONDS, *stops)]
     watcher = subprocess.Popen(
         [sys.executable, "-I", "-S", "-c", _WATCHER, *numbers],

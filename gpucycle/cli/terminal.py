@@ -32,8 +32,6 @@ def command(function: Callable[..., None]) -> click.Command:
         progress.display.set(_bar if sys.stderr.isatty() and not quiet else None)
         logger, handler = logging.getLogger("gpucycle"), logging.StreamHandler()
         logger.addHandler(handler)
-        silence = logging.NullHandler()  # for libraries' logs, as for their warnings
-        logging.root.addHandler(silence)
         logger.setLevel(logging.WARNING if quiet else logging.INFO)
         try:
             with warnings.catch_warnings():
@@ -49,7 +47,6 @@ def command(function: Callable[..., None]) -> click.Command:
             raise SystemExit(INTERRUPTED) from None
         finally:
             logger.removeHandler(handler)
-            logging.root.removeHandler(silence)
 
     quiet = click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors.")
     return quiet(click.command(short_help=str(function.__doc__).partition("\n")[0])(run))

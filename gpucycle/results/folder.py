@@ -57,11 +57,9 @@ def check_out(
 
 def recover(folder: Path) -> None:
     """Remove what killed runs left, and put back an earlier result that one of them had begun to replace."""
-    for scratch in abandoned(folder / _INSIDE):
+    for scratch in [*abandoned(folder / _INSIDE), *abandoned(folder)]:
         _undo(folder, scratch)
         remove(scratch)
-    if folder.name:
-        sweep(folder)
 
 
 @contextmanager
@@ -75,17 +73,16 @@ def writing(out: Out, command: str = "annotate") -> Iterator[Path]:
         with _staging() as new:
             yield new
             Bucket(where).receive(new, command)
-    elif not where.exists():
-        with replacing(where) as new:
-            new.mkdir()
-            yield new
-    else:
-        with scratch_beside(where / _INSIDE) as scratch:
-            new = scratch / "new"
-            new.mkdir()
-            yield new
+        return
+    with scratch_beside(where / _INSIDE if where.exists() else where) as scratch:
+        new = scratch / "new"
+        new.mkdir()
+        yield new
+        if where.exists():  # It may have been made during the run.
             check_out(out, command, [entry.name for entry in new.iterdir()])
             _swap(where, scratch, command)
+        else:
+            new.rename(where)
 
 
 @contextmanager

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any
 
-from gpucycle.credentials import redact
+from gpucycle.credentials import redact, safe_labels
 from gpucycle.errors import GpucycleError, listing
 
 FORMAT_VERSION = 1
@@ -31,6 +33,22 @@ def encode_run(run: Mapping[str, object], command: str, files: list[str]) -> byt
 
 def _plain(value: object) -> object:
     return redact(value.tolist() if hasattr(value, "tolist") else str(value))
+
+
+def read_run(content: bytes) -> tuple[dict[str, Any], dict[str, str]]:
+    """A ``run.json`` without the credentials that version 0.2 wrote into it, and the inputs' changed labels.
+
+    The same labels stand in the ``source`` columns of the result's tables, and must be changed there too.
+    """
+    run = json.loads(content)
+    inputs = run.get("inputs", [])
+    renamed = safe_labels([one["source"] for one in inputs], [one["location"] for one in inputs])
+    if renamed:
+        quoted = {json.dumps(old)[1:-1]: json.dumps(new)[1:-1] for old, new in renamed.items()}
+        # A label is a whole string, or quoted in a warning.
+        whole = rf"""(?<=["'])(?:{"|".join(map(re.escape, quoted))})(?=["'])"""
+        run = json.loads(re.sub(whole, lambda label: quoted[label[0]], json.dumps(run)))
+    return redact(run), renamed
 
 
 def listed_files(read: Read, command: str | None = None, name: str = RUN) -> set[str]:

@@ -1,5 +1,6 @@
 import csv
 import json
+from contextvars import Context
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import gpucycle
+from gpucycle.cli.terminal import show_table
 from gpucycle.results.csv import read_csv, write_csv
 
 
@@ -76,3 +78,11 @@ def test_labels_stay_text_and_come_back(tmp_path_factory, labels):
     assert read_csv(path) == {"=key": labels, "n": ["-1.5"] * len(labels)}
     with path.open(encoding="utf-8", newline="") as file:
         assert not any(row[0].lstrip().startswith(tuple("=+-@")) for row in csv.reader(file))
+
+
+def test_one_long_label_does_not_widen_the_table(capsys):
+    labels = ["T", "x" * 5000 + " day 3"]
+    Context().run(show_table, {"group": labels, "cells": [1, 2]})
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) < 80
+    assert "x day 3" in lines[-1]

@@ -5,7 +5,6 @@ import shutil
 
 import anndata
 import h5py
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,6 +50,14 @@ def test_a_rerun_leaves_what_a_first_run_would_and_the_users_columns(tmp_path, a
         gpucycle.tl.cell_cycle(adata)
     assert sorted(adata.obs.columns) == sorted(fresh.obs.columns)
     np.testing.assert_allclose(adata.obs["cc_x"], fresh.obs["cc_x"], atol=1e-6)
+
+
+def test_a_published_rerun_keeps_nothing_of_the_default_model(adata, shared):
+    published = {"preset": "tricycle", "reference": shared / "tricycle/neuroRef.rda"}
+    fresh = gpucycle.tl.cell_cycle(adata, copy=True, **published)
+    gpucycle.tl.cell_cycle(adata)
+    gpucycle.tl.cell_cycle(adata, **published)
+    pd.testing.assert_frame_equal(adata.obs, fresh.obs, check_like=True)
 
 
 def test_a_users_column_with_the_name_of_an_optional_one_stays(adata):
@@ -135,6 +142,7 @@ def test_uns_holds_no_credentials(adata):
 @pytest.mark.filterwarnings("ignore:::scanpy", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize("cells_used", ["all", "some", "cycling"])
 def test_every_field_works_in_scanpys_next_steps(tmp_path, adata, cells_used):
+    import matplotlib as mpl
     import matplotlib.pyplot as plt
     import scanpy as sc
 

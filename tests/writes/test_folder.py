@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from gpucycle import GpucycleError
 from gpucycle.cli import app
 from gpucycle.io.write.scratch import replacing
-from gpucycle.results.folder import check_out
+from gpucycle.results.folder import check_out, write_run, writing
 from tests.writes import victims
 from tests.writes.victims import write_result
 
@@ -51,6 +51,14 @@ def test_after_a_kill_at_any_moment_the_next_run_finds_a_whole_result(tmp_path, 
         check_out(folder / "out", names=["both", "only new", "run.json"])
         seen.add(whole.index(contents(folder)))
     assert 0 in seen
+
+
+def test_a_folder_that_is_made_during_the_run_keeps_its_files(tmp_path):
+    with writing(tmp_path / "out") as folder:
+        (tmp_path / "out").mkdir()
+        (tmp_path / "out/log").write_text("mine")
+        write_run(folder, {})
+    assert sorted(contents(tmp_path)) == ["out", "out/log", "out/run.json"]
 
 
 def test_the_scratch_of_a_living_run_is_left_alone(tmp_path):

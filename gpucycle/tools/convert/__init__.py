@@ -69,7 +69,8 @@ def convert(
         warnings.filterwarnings("ignore", "is_primary_data", GpucycleWarning)  # advice for annotate
         atlas = open_atlas(data, layer=layer, genome=genome)
     first = atlas.sources[0]
-    if first.location and path.is_relative_to(first.location) and first.format != "mtx":
+    is_store = first.group is not None or first.format == "soma"
+    if is_store and first.location and path.is_relative_to(first.location):
         raise GpucycleError(f"{out} lies inside the input. Give a path outside it.")
     if any(source.genes.names != first.genes.names for source in atlas.sources):
         raise GpucycleError(

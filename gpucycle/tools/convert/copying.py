@@ -160,7 +160,7 @@ def _write_frame(root: zarr.Group, key: str, frame: Frame, node: Node | None, ta
     _write_text(group, index_name, frame.index())
     keys = frame_members(node).columns if node else {}
     for name, read in frame.columns.items():
-        if node:
+        if node and name in keys:  # A MuData's shared columns are not in its modality's node.
             _copy(child(node, keys[name]), group, name)
             continue
         series = read().to_pandas() if table is None else table[name]

@@ -60,7 +60,6 @@ def test_a_cut_h5mu(named, tmp_path):
         open_atlas(path)
 
 
-@pytest.mark.xfail(reason="convert looks for the shared columns in the modality", strict=False)
 @pytest.mark.parametrize("name", ["a.h5mu", "a.zarr"])
 def test_a_mudata_is_converted_but_never_written_to(cells, name, tmp_path):
     path = save_mudata(tmp_path / name, rna=cells.copy())
