@@ -163,7 +163,7 @@ def _open_mtx_file(location: str) -> Contents:
 def _open_folder(files: Files, genome: str | None) -> list[Contents]:
     if root := open_zarr(files):
         return _open_store(root)
-    if files.read(soma.MARKER, 0, 1) is not None and not isinstance(files, ZipFiles):
+    if not isinstance(files, ZipFiles) and files.read(soma.MARKER) is not None:
         return [soma.open_soma(files.location)]
     if (key := find_matrix(files)) is None:
         return []

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from gpucycle.io.arrow import from_strings
+from gpucycle.io.arrow import from_strings, to_strings
 from gpucycle.io.frames import Frame, table_frame
 
 Columns = list[tuple[str, list[str]]]
@@ -28,7 +28,12 @@ _MOST_JUDGED = 100_000
 _EXPRESSION = "Gene Expression"
 _NOT_EXPRESSION = {
     "Antibody Capture": re.compile(r".*\|pAbO"),  # BD Rhapsody
-    "Summary": re.compile(r"__[a-z_Q]+|N_(unmapped|multimapping|noFeature|ambiguous)"),  # HTSeq, STAR
+    "Summary": re.compile(
+        r"__[a-z_Q]+|N_(unmapped|multimapping|noFeature|ambiguous)"  # HTSeq and STAR
+        r"|n(Count|Feature)_\w+|nUMI|nGene|percent[._]\w+"  # Seurat
+        r"|(log1p_)?(total_counts|n_counts|n_genes|pct_counts)\w*"  # scanpy
+        r"|(?i:(grand )?totals?|sum)"  # spreadsheets
+    ),
 }
 
 
@@ -100,14 +105,13 @@ def gene_frame(columns: Columns) -> Frame:
         ]
     table = _table(columns, preferred=int(from_cell_ranger))
     if "feature_types" not in table:
+        names = to_strings(table["_index"])
         kinds = {
             k: kind
             for kind, pattern in _NOT_EXPRESSION.items()
-            for k, name in enumerate(columns[0][1])
+            for k, name in enumerate(names)
             if pattern.fullmatch(name)
         }
         if kinds:
-            table["feature_types"] = from_strings(
-                kinds.get(k, _EXPRESSION) for k in range(len(columns[0][1]))
-            )
+            table["feature_types"] = from_strings(kinds.get(k, _EXPRESSION) for k in range(len(names)))
     return table_frame(pa.table(table), "_index")

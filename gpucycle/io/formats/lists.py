@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, repeat, takewhile
 from typing import NamedTuple
 
 from gpucycle.errors import GpucycleError, listing
@@ -120,15 +120,14 @@ def _separator(key: str, line: str) -> str:
     return "\t"
 
 
-def _check_last_line(rows: list[list[str]]) -> None:
+def _check_last_field(column: list[str]) -> None:
     """Without a last newline, the last field may be cut: ``Gene Expr`` would no longer count as a gene."""
-    *others, last = (row[-1] for row in rows)
-    counts = Counter(others)
-    of_one_length = (
-        len(others) >= 10 and len({len(text) for text in counts}) == 1 and len(last) < len(others[0])
-    )
-    of_a_kind = 10 * len(counts) <= len(others) and any(text.startswith(last) for text in counts)
-    if last not in counts and (of_one_length or of_a_kind):
+    *others, last = column
+    distinct = set(others)
+    lengths = set(map(len, distinct))
+    of_one_length = len(others) >= 10 and len(lengths) == 1 and len(last) < min(lengths)
+    of_a_kind = 10 * len(distinct) <= len(others) and any(text.startswith(last) for text in distinct)
+    if last not in distinct and (of_one_length or of_a_kind):
         raise ValueError(f"its last line is cut short, and ends with {last!r}")
 
 
@@ -138,28 +137,36 @@ def _read_list(files: Files, key: str, lengths: tuple[int, int]) -> Columns:
         lines = list(islice((line for line in stream if line.strip(" \t,;\n")), max(lengths) + 2))
         if not lines:
             return [("", [])]
-        rows = list(csv.reader(lines, delimiter=_separator(key, lines[len(lines) // 2])))
-        width = len(rows[len(rows) // 2])
-        headings = [field.strip() for field in rows.pop(0)] if _has_header(rows, width, lengths) else []
-        if rows and len(rows[-1]) < width:
+        separator = _separator(key, middle := lines[len(lines) // 2])
+        first, usual, last = (
+            next(csv.reader([line], delimiter=separator)) for line in (lines[0], middle, lines[-1])
+        )
+        width, ended = len(usual), lines[-1].endswith("\n")
+        if len(last) < width:
             raise ValueError(f"its last line, {lines[-1].strip()[:60]!r}, is cut short")
-        if rows and not lines[-1].endswith("\n"):
-            _check_last_line(rows)
-    headings = [""] * (width - len(headings)) + headings  # R gives its row names no heading.
-    return [(headings[k], [row[k].strip() if k < len(row) else "" for row in rows]) for k in range(width)]
+        columns: list[list[str]] = [[] for _ in range(width)]
+        for row in csv.reader(lines, delimiter=separator):
+            for column, field in zip(columns, chain(row, repeat("")), strict=False):
+                column.append(field.strip())
+        headings = [""] * width
+        if len(first) == width - 1 or _has_header(columns[0], lengths):
+            headings = [""] * (width - len(first)) + first  # R gives its row names no heading.
+            columns = [column[1:] for column in columns]
+        if columns[-1] and not ended:
+            _check_last_field(columns[-1])
+    return [(heading.strip(), column) for heading, column in zip(headings, columns, strict=False)]
 
 
-def _has_header(rows: list[list[str]], width: int, lengths: tuple[int, int]) -> bool:
+def _has_header(names: list[str], lengths: tuple[int, int]) -> bool:
     """Told from the first row's text, since a list of another run may be one too long by chance."""
-    first = rows[0][0].strip()
-    if is_heading(first) or len(rows[0]) == width - 1:
+    if is_heading(names[0]):
         return True
-    if len(rows) - 1 not in lengths or len(rows) in lengths:
+    if len(names) - 1 not in lengths or len(names) in lengths:
         return False
-    if first == "0":  # pandas' heading for a series without a name
-        return rows[1][0] != "1"
-    digits = re.compile(r"\d|[ACGT]{8}").search
-    return not digits(first) and all(digits(row[0]) for row in rows[1:])
+    if names[0] == "0":  # pandas' heading for a series without a name
+        return names[1:2] != ["1"]
+    is_coded = re.compile(r"\d|[ACGT]{8}").search
+    return not is_coded(names[0]) and all(map(is_coded, names[1:]))
 
 
 def find_names(files: Files, key: str, shape: tuple[int, int]) -> Names:

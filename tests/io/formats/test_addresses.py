@@ -1,5 +1,7 @@
 """The format of an input behind a URL is told by its first bytes, from servers on loopback."""
 
+import sys
+
 import pytest
 
 from gpucycle import GpucycleError
@@ -48,6 +50,12 @@ def test_a_pipeline_folder_in_a_bucket(named, s3, tmp_path):
     folder = ten_x(named, tmp_path / "outs" / "filtered_feature_bc_matrix")
     (folder / "barcodes.tsv.gz").rename(folder / "cell_names.txt.gz")
     assert_reads_as(upload(s3, folder.parent), named)
+
+
+def test_soma_in_a_bucket_is_known_by_its_empty_marker(s3, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tiledbsoma", None)
+    with pytest.raises(GpucycleError, match="is TileDB-SOMA"):
+        open_atlas(upload(s3, write(tmp_path / "census" / "__tiledb_group.tdb", "").parent))
 
 
 def test_a_web_page_is_no_matrix(http, tmp_path):

@@ -60,6 +60,14 @@ def test_rows_are_streamed_in_pieces_and_blocks_pickle(tiny, dense, tmp_path, mo
 
 
 @needs_soma
+@pytest.mark.filterwarnings("ignore:.*autosharding")
+def test_an_experiment_is_converted(tiny, tmp_path):
+    converted = anndata.read_zarr(gpucycle.convert(save(tiny, tmp_path / "e"), tmp_path / "out.zarr"))
+    assert (converted.X != tiny.X).nnz == 0
+    assert converted.obs["tissue"].to_dict() == tiny.obs["tissue"].to_dict()
+
+
+@needs_soma
 def test_counts_are_found_in_raw(tiny, tmp_path):
     scaled = anndata.AnnData(np.random.default_rng(0).normal(size=(120, 9)), tiny.obs, tiny.var[:9])
     scaled.raw = tiny

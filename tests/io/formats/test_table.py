@@ -95,6 +95,13 @@ def test_genes_are_told_from_cells(tiny, cells, genes, by_gene, tmp_path):
     assert_reads_as(write(tmp_path / "t.csv", (tiny.to_df().T if by_gene else tiny.to_df()).to_csv()), tiny)
 
 
+@pytest.mark.parametrize("name", ["Total", "nCount_RNA", "total_counts", "__no_feature"])
+def test_totals_among_the_genes_are_not_counted(named, name, tmp_path):
+    counts = named.to_df()
+    path = write(tmp_path / "t.csv", counts.assign(**{name: counts.sum(axis=1)}).T.to_csv())
+    assert open_atlas(path).sources[0].genes.counted.tolist() == [True] * 200 + [False]
+
+
 def test_cells_without_names_are_numbered(named, tmp_path):
     named.obs_names = list(map(str, range(120)))
     assert_reads_as(write(tmp_path / "t.csv", named.to_df().to_csv(index=False)), named)
