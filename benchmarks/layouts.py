@@ -1,7 +1,8 @@
 """Time each layout beside scanpy on the same file: ``python -m benchmarks.layouts bench-data``.
 
-scanpy reads the file with its own reader, normalises, logs, projects on 500 genes and saves the same two
-tables as the peers of ``benchmarks.speed``. Dense layouts get a fifth of the cells, so that it has room.
+The peer reads the file with its usual reader. scanpy normalises, logs, projects on 500 genes and saves
+the same two tables as the peers of ``benchmarks.speed``. Dense layouts get a fifth of the cells, so that it
+has room.
 """
 
 from __future__ import annotations
@@ -99,6 +100,43 @@ def _mtx(adata: Any, path: Path) -> None:
         (path / f"{name}.tsv.gz").write_bytes(gzip.compress("".join(f"{line}\n" for line in lines).encode()))
 
 
+def _parse(adata: Any, path: Path) -> None:
+    import pandas as pd
+    from scipy.io import mmwrite
+
+    path.mkdir()
+    mmwrite(path / "count_matrix.mtx", adata.X.astype(np.int32))
+    genes = pd.DataFrame({"gene_id": adata.var_names, "gene_name": adata.var_names, "genome": "hg38"})
+    genes.to_csv(path / "all_genes.csv", index=False)
+    adata.obs.to_csv(path / "cell_metadata.csv", index_label="bc_wells")
+
+
+def _table(adata: Any, path: Path) -> None:
+    with gzip.open(path, "wt", compresslevel=1) as file:
+        print("gene", *adata.obs_names, sep="\t", file=file)
+        for gene, counts in zip(adata.var_names, adata.X.T, strict=True):
+            print(gene, "\t".join(map(str, counts.astype(int).tolist())), sep="\t", file=file)
+
+
+def _mudata(adata: Any, path: Path, method: str) -> None:
+    from mudata import MuData
+
+    getattr(MuData({"rna": adata.copy()}), method)(path)
+
+
+def _spatialdata(adata: Any, path: Path) -> None:
+    from spatialdata import SpatialData
+    from spatialdata.models import TableModel
+
+    SpatialData(tables={"table": TableModel.parse(adata.copy())}).write(path)
+
+
+def _soma(adata: Any, path: Path) -> None:
+    from tiledbsoma.io import from_anndata
+
+    from_anndata(str(path), adata, "RNA")
+
+
 def _loom(adata: Any, path: Path) -> None:
     import h5py
 
@@ -124,9 +162,25 @@ LAYOUTS: dict[str, tuple[str, Callable[[Any, Path], None]]] = {
     "dense.h5ad": ("dense", _h5ad),
     "cellranger.h5": ("csr", _cell_ranger),
     "cellranger-mtx": ("csr", _mtx),
+    "parse-mtx": ("csr", _parse),
     "dense.loom": ("dense", _loom),
+    "table.tsv.gz": ("dense", _table),
+    "mudata.h5mu": ("csr", partial(_mudata, method="write")),
+    "mudata.zarr": ("csr", partial(_mudata, method="write_zarr")),
+    "spatialdata.zarr": ("csr", _spatialdata),
+    "experiment.soma": ("csr", _soma),
 }
 """By file name: how the matrix is held, and its writer."""
+PACKAGES = {
+    "dense.loom": "loompy",
+    "mudata.h5mu": "mudata",
+    "mudata.zarr": "mudata",
+    "spatialdata.zarr": "spatialdata",
+    "experiment.soma": "tiledbsoma",
+}
+"""A layout is left out unless the package that writes or reads it is installed."""
+LEFT_OUT = {name: package for name, package in PACKAGES.items() if not find_spec(package)}
+LAYOUTS = {name: layout for name, layout in LAYOUTS.items() if name not in LEFT_OUT}
 
 
 @cache
@@ -155,8 +209,15 @@ def ensure(name: str, folder: Path, n_cells: int) -> Path:
     return path
 
 
-def scanpy(path: Path, out: Path) -> None:
-    """The peer's whole job."""
+def _read_soma(path: Path) -> Any:
+    import tiledbsoma.io
+
+    with tiledbsoma.open(str(path)) as experiment:
+        return tiledbsoma.io.to_anndata(experiment, "RNA", X_layer_name="data")
+
+
+def _read(path: Path) -> Any:
+    """Load a layout as its users do."""
     import anndata
     import pandas as pd
     import scanpy as sc
@@ -165,21 +226,46 @@ def scanpy(path: Path, out: Path) -> None:
 
     if path.name == "annbatch.zarr":
         root = peers.open_store(str(path))
-        adata = anndata.concat([anndata.io.read_elem(root[key]) for key in sorted(root)])
-    elif path.suffix == ".zarr":
-        adata = anndata.read_zarr(peers.open_store(str(path)))
-    elif path.suffix == ".zip":
+        return anndata.concat([anndata.io.read_elem(root[key]) for key in sorted(root)])
+    if path.stem == "mudata":
+        import mudata
+
+        return (mudata.read_zarr if path.suffix == ".zarr" else mudata.read_h5mu)(path)["rna"]
+    if path.stem == "spatialdata":
+        import spatialdata
+
+        return spatialdata.read_zarr(path, selection=("tables",))["table"]
+    if path.name == "parse-mtx":
+        adata = sc.read_mtx(path / "count_matrix.mtx")
+        adata.obs = pd.read_csv(path / "cell_metadata.csv", index_col="bc_wells")
+        adata.var = pd.read_csv(path / "all_genes.csv", index_col="gene_name")
+        return adata
+    if path.stem == "table.tsv":
+        return anndata.AnnData(pd.read_csv(path, sep="\t", index_col=0).T.astype(np.float32))
+    if path.suffix == ".zarr":
+        return anndata.read_zarr(peers.open_store(str(path)))
+    if path.suffix == ".zip":
         from zarr.storage import ZipStore
 
-        adata = anndata.read_zarr(ZipStore(path))
-    else:
-        readers = {
-            ".h5ad": sc.read_h5ad,
-            ".h5": sc.read_10x_h5,
-            ".loom": anndata.io.read_loom,
-            "": sc.read_10x_mtx,
-        }
-        adata = readers[path.suffix](path)
+        return anndata.read_zarr(ZipStore(path))
+    readers = {
+        ".h5ad": sc.read_h5ad,
+        ".h5": sc.read_10x_h5,
+        ".loom": anndata.io.read_loom,
+        ".soma": _read_soma,
+        "": sc.read_10x_mtx,
+    }
+    return readers[path.suffix](path)
+
+
+def scanpy(path: Path, out: Path) -> None:
+    """The peer's whole job."""
+    import pandas as pd
+    import scanpy as sc
+
+    from benchmarks import peers
+
+    adata = _read(path)
     sc.pp.normalize_total(adata, target_sum=1e4)
     sc.pp.log1p(adata)
     columns, weights = peers.reference(adata.var)
@@ -198,22 +284,25 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=LAYOUTS, default=list(LAYOUTS), metavar="LAYOUT")
     options = parser.parse_args()
     folder, rows, records = options.folder.resolve(), [], {}
-    for number, name in enumerate(options.only):
+    for name, package in LEFT_OUT.items():
+        print(f"{name} is left out: it needs {package}.", file=sys.stderr)
+    for name in options.only:
         n_cells = options.cells // 5 if LAYOUTS[name][0] == "dense" else options.cells
         path = ensure(name, folder, n_cells)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             out = Path(scratch, "out")
-            commands = {"gpucycle": measure.gpucycle("annotate", path, "-o", out, "--no-report")}
-            if path.suffix != ".loom" or find_spec("loompy"):
-                commands["scanpy"] = measure.module("layouts", "--peer", path, out)
+            commands = {
+                "gpucycle": measure.gpucycle("annotate", path, "-o", out, "--no-report"),
+                "scanpy": measure.module("layouts", "--peer", path, out),
+            }
             clear = partial(shutil.rmtree, out, ignore_errors=True)
-            if number:  # The file is in the page cache after this, and its kernels are compiled.
+            if rows:  # The file is in the page cache after this, and its kernels are compiled.
                 measure.run(commands["gpucycle"])
-            timings = measure.side_by_side(commands, options.repeats, warm_up=not number, before=clear)
+            timings = measure.side_by_side(commands, options.repeats, warm_up=not rows, before=clear)
         records[name] = {"n_cells": n_cells, **{key: timing.record() for key, timing in timings.items()}}
         figures = [f"{timing.median:.2f} s, {timing.peak_bytes / 1e9:.2f} GB" for timing in timings.values()]
-        ratio = f"{timings['scanpy'].median / timings['gpucycle'].median:.1f}×" if "scanpy" in timings else ""
-        rows.append([name, f"{n_cells:,}", *[*figures, "needs loompy"][:2], ratio])
+        ratio = f"{timings['scanpy'].median / timings['gpucycle'].median:.1f}×"
+        rows.append([name, f"{n_cells:,}", *figures, ratio])
         print(*rows[-1], sep="  ", file=sys.stderr)
     (folder / "layouts.json").write_text(
         json.dumps({"machine": measure.machine(), "layouts": records}, indent=1)
