@@ -14,13 +14,22 @@ concurrency:
 
 jobs:
   test:
-    runs-on: ubuntu-24.04
+    runs-on: ${{ matrix.os }}
     timeout-minutes: 40
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        os: [ubuntu-24.04, macos-15, windows-2025]
+        python: ["3.13"]
+        include:
+          - os: ubuntu-24.04
+            python: "3.11"
+    defaults:
+      run:
+        shell: bash
     steps:
+      # Windows would otherwise check out scripts and test data with CRLF.
+      - run: git config --global core.autocrlf false
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
