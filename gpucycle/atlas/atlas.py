@@ -22,6 +22,7 @@ from gpucycle.io.ahead import each, together
 from gpucycle.io.arrays import Node
 from gpucycle.io.formats import Contents
 from gpucycle.io.frames import Column, Frame
+from gpucycle.io.handles import keeping_handles
 from gpucycle.io.limits import check_limit
 from gpucycle.io.types import Matrix, Values
 
@@ -150,7 +151,8 @@ def open_atlas(
         return source
 
     def open_input(given: Input) -> list[Source]:
-        return [open_source(given, contents) for contents in given.open(genome)]
+        with keeping_handles():
+            return [open_source(given, contents) for contents in given.open(genome)]
 
     listed = list_inputs(inputs)
     threads = _REMOTE_AT_ONCE if all(_is_remote(given.location) for given in listed) else 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array as growing
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -21,6 +21,7 @@ from gpucycle.io.arrow import TEXT, from_numpy
 from gpucycle.io.codecs import Codecs
 from gpucycle.io.damage import damaged, reading
 from gpucycle.io.files import Files, LocalFiles
+from gpucycle.io.handles import handle
 from gpucycle.io.limits import check_limit
 
 _SLAB = 1 << 17
@@ -80,7 +81,7 @@ class ContiguousDataset(StoredArray):
 
 
 class Hdf5File:
-    """Opens the file for each use, so that no handle or lock outlives a call."""
+    """Opens the file for each use, so that no handle or lock outlives a call or ``keeping_handles``."""
 
     def __init__(self, files: Files) -> None:
         self.files = files
@@ -92,7 +93,10 @@ class Hdf5File:
     def _source(self) -> Any:
         return self.files.location if isinstance(self.files, LocalFiles) else self.files.open("")
 
-    def open(self) -> h5py.File:
+    def open(self) -> AbstractContextManager[h5py.File]:
+        return handle(self, self._open)
+
+    def _open(self) -> h5py.File:
         with reading(self.files.location):
             try:
                 return h5py.File(self._source, "r")

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from itertools import accumulate, pairwise, product
 from math import prod
 from pathlib import Path
@@ -79,7 +80,7 @@ def as_matrix(name: str, x: Any) -> Matrix:
 
 def _compute(part: Any) -> Any:
     """Compute chunks inside one of our own tasks: on this thread, unless a cluster holds them."""
-    distributed = sys.modules.get("distributed")
+    distributed = import_module("distributed") if "distributed" in sys.modules else None  # It may be loading.
     if distributed is None or not distributed.futures_of(part):
         return part.compute(scheduler="synchronous")
     try:

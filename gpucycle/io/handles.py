@@ -1,0 +1,29 @@
+"""Handles that stay open while one input is looked through, where each use would otherwise open its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_kept: ContextVar[tuple[ExitStack, dict[Hashable, Any]] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def keeping_handles() -> Iterator[None]:
+    """Close the handles that this thread gets from :func:`handle` only at the end."""
+    with ExitStack() as stack:
+        stack.callback(_kept.reset, _kept.set((stack, {})))
+        yield
+
+
+def handle(key: Hashable, opener: Callable[[], AbstractContextManager[T]]) -> AbstractContextManager[T]:
+    """The handle that is kept under ``key``, or a new one."""
+    if (kept := _kept.get()) is None:
+        return opener()
+    stack, handles = kept
+    if key not in handles:
+        handles[key] = stack.enter_context(opener())
+    return nullcontext(handles[key])
