@@ -46,7 +46,11 @@ def _walk(files: Files) -> Iterator[str]:
         folder = waiting.popleft()
         if (visited := visited + 1) > _MOST_FOLDERS:
             raise GpucycleError(f"{files.location} holds too many folders to search. Name the matrix in it.")
-        for name in files.list(folder):
+        try:
+            names = files.list(folder)
+        except PermissionError as error:
+            raise GpucycleError(f"Cannot look into {error.filename}. Name the matrix itself.") from None
+        for name in names:
             key = f"{folder}/{name}" if folder else name
             if _NO_MATRIX.search(name):
                 continue

@@ -95,7 +95,7 @@ def _ranked(candidates: list[_Candidate], role: tuple[str, ...], other: tuple[st
     """The files that may list one role, from the likeliest, with equally likely ones together.
 
     If a file is called just ``barcodes`` or ``genes``, no other will do: a table of clusters beside it may
-    be as long, but in another order.
+    be as long, but in another order. Likewise, a name that says nothing counts only if no name says more.
     """
     plain = [each for each in candidates if len(each.words) == 1 and each.words[0] in {*role} & _PLAIN]
     ranks: dict[tuple[int, ...], list[str]] = {}
@@ -106,7 +106,7 @@ def _ranked(candidates: list[_Candidate], role: tuple[str, ...], other: tuple[st
             # Names that say nothing are all alike, so that no chance of spelling decides between them.
             rank = (0, -closeness[0], named, len(words)) if named < len(role) else (1 if by_axis else 2,)
             ranks.setdefault(rank, []).append(key)
-    return [ranks[rank] for rank in sorted(ranks)]
+    return [ranks[rank] for rank in sorted(ranks) if rank != (2,) or len(ranks) == 1]
 
 
 def _separator(key: str, line: str) -> str:
@@ -137,6 +137,8 @@ def _read_list(files: Files, key: str, lengths: tuple[int, int]) -> Columns:
         lines = list(islice((line for line in stream if line.strip(" \t,;\n")), max(lengths) + 2))
         if not lines:
             return [("", [])]
+        if any("\0" in line for line in lines):
+            raise ValueError("it holds zero bytes, as a download does that did not finish")
         separator = _separator(key, middle := lines[len(lines) // 2])
         first, usual, last = (
             next(csv.reader([line], delimiter=separator)) for line in (lines[0], middle, lines[-1])
@@ -214,13 +216,18 @@ def find_names(files: Files, key: str, shape: tuple[int, int]) -> Names:
         best = max(scores := [likeness(pair) for pair in pairs])
         pairs = [pair for pair, score in zip(pairs, scores, strict=True) if score == best]
     found = [Names(read(cells), read(genes), axis == 0) for cells, genes, axis in pairs]
-    if any(other != found[0] for other in found):
+    fullest = max(found, key=lambda names: len(names.cells) + len(names.genes))
+    if any(_identity(other) != _identity(fullest) for other in found):
         raise GpucycleError(
             f"It is not clear which of {listing(sorted({k for pair in pairs for k in pair[:2]}))} names the "
             f"rows of {name} and which its columns. Keep only its two lists beside it, and call them as in "
             "genes_rows.txt and cells_columns.txt."
         )
-    return found[0]
+    return fullest
+
+
+def _identity(names: Names) -> tuple[list[str], list[str], bool]:
+    return names.cells[0][1], names.genes[0][1], names.by_gene
 
 
 def _length(columns: Columns, shape: tuple[int, int]) -> str:

@@ -179,6 +179,18 @@ def test_two_lists_that_fit_alike_are_not_guessed_between(named, tmp_path):
         open_atlas(write_mtx(tmp_path / "m.mtx", named.X))
 
 
+def test_other_tables_of_cells_are_used_only_if_they_agree(named, tmp_path):
+    path = write_mtx(tmp_path / "m.mtx", named.X)
+    write(tmp_path / "genes.txt", named.var_names), write(tmp_path / "cell_names.txt", named.obs_names)
+    write(tmp_path / "umap.csv", table(name=named.obs_names[::-1], x=1))
+    named.obs.to_csv(tmp_path / "cell_metadata.csv")
+    assert assert_reads_as(path, named).columns() == ["tissue"]
+    (tmp_path / "cell_metadata.csv").unlink()
+    write(tmp_path / "cell_names.txt", named.obs_names[:-3])
+    with pytest.raises(GpucycleError, match=r"cell_names\.txt has 117 names"):
+        open_atlas(path)
+
+
 def test_links(named, tmp_path):
     """Workflow managers link each file to a store of their own, and people link just the matrix."""
     source, staged, alone = ten_x(named, tmp_path / "source"), tmp_path / "staged", tmp_path / "alone"
@@ -207,6 +219,9 @@ def test_features_cut_in_their_last_line(named, lost, tmp_path):
     assert_reads_as(tmp_path, named)
     write(tmp_path / "features.tsv", whole[:-lost])
     with pytest.raises(GpucycleError, match=r"features\.tsv .* is damaged: its last line.* is cut short"):
+        open_atlas(tmp_path)
+    write(tmp_path / "features.tsv", whole[:-lost] + "\0" * lost)
+    with pytest.raises(GpucycleError, match="zero bytes"):
         open_atlas(tmp_path)
 
 
