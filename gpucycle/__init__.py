@@ -7,13 +7,13 @@ from gpucycle.errors import GpucycleError, GpucycleWarning
 
 if TYPE_CHECKING:
     from gpucycle import pl, simulate, stats, tl
-    from gpucycle.api import annotate
-    from gpucycle.pipeline.regroup import regroup
+    from gpucycle.api import annotate, regroup
     from gpucycle.references import Reference, load_reference
-    from gpucycle.results.result import Result, read_result
+    from gpucycle.results.reading import read_result
+    from gpucycle.results.result import Result
     from gpucycle.tools.convert import convert
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GpucycleError",
     "GpucycleWarning",
@@ -38,8 +38,8 @@ __getattr__ = lazy_exports(
         "convert": ".tools.convert",
         "load_reference": ".references",
         "pl": None,
-        "read_result": ".results.result",
-        "regroup": ".pipeline.regroup",
+        "read_result": ".results.reading",
+        "regroup": ".api",
         "simulate": None,
         "stats": None,
         "tl": None,

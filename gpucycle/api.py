@@ -1,45 +1,34 @@
-"""``gpucycle.annotate``: the main job, from inputs to a result."""
+"""The main jobs, from inputs to a result."""
 
 from __future__ import annotations
 
-import os
-import platform
-import sys
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from dataclasses import fields
+from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as np
-
-from gpucycle import __version__
-from gpucycle.atlas import Atlas, open_atlas
-from gpucycle.backends import find_gpu
-from gpucycle.engine import Engine
-from gpucycle.errors import recording_warnings
-from gpucycle.model import choose_method
-from gpucycle.pipeline.diagnostics import diagnose
-from gpucycle.pipeline.grouping import GroupBy, Groupings, free_name, parse_groupby
-from gpucycle.pipeline.placing import Placing
-from gpucycle.progress import Stopwatch
+from gpucycle.pipeline import run
+from gpucycle.pipeline.options import GroupBy, Options, PathLike
+from gpucycle.pipeline.regroup import regroup_result
 from gpucycle.references import Reference
-from gpucycle.results.columns import to_table
-from gpucycle.results.fields import prepare_inplace, stamp_inputs
-from gpucycle.results.folder import check_out
-from gpucycle.results.result import Result, saving
+from gpucycle.report import write_report
+from gpucycle.results.result import Result
 from gpucycle.tools.extras import scores_extra, stages_extra
 
 if TYPE_CHECKING:
+    import pandas as pd
     from anndata import AnnData
+    from distributed import Client
 
-PathLike = str | os.PathLike[str]
+    Input: TypeAlias = PathLike | AnnData | Result
 
 
 def annotate(
-    inputs: PathLike | AnnData | Sequence[PathLike | AnnData] | Mapping[str, PathLike | AnnData],
+    inputs: Input | Sequence[Input] | Mapping[str, Input],
     *,
     groupby: GroupBy = None,
     batch: str | None = None,
+    control: str | None = None,
+    calibration: PathLike | Result | None = None,
     layer: str | None = None,
     device: str = "auto",
     preset: str = "default",
@@ -49,6 +38,8 @@ def annotate(
     obs: PathLike | None = None,
     gene_column: str | None = None,
     genome: str | None = None,
+    species: str | None = None,
+    orthologs: PathLike | None = None,
     where: str | None = None,
     center: tuple[float, float] | None = None,
     stages: bool = False,
@@ -56,22 +47,28 @@ def annotate(
     out: PathLike | None = None,
     report: bool = True,
     inplace: bool = False,
-    scheduler: Any = None,
+    scheduler: str | Client | None = None,
     threads: int | None = None,
     block_size: int | None = None,
 ) -> Result:
     """Place every cell in the cycle, and give each group's proliferative index.
 
-    The counts are read once, in blocks. Only the cell-cycle genes and a few numbers per cell are kept.
+    The counts are read once, in blocks, and only a few numbers are kept for each cell.
 
     Parameters
     ----------
     inputs
-        A path, a URL or an AnnData, a list of them, or a dictionary of them by label.
+        A path, a URL or an AnnData, a list of them, or a dictionary of them by label. An earlier result,
+        or its folder, stands in for its counts.
     groupby
         Columns of ``obs``, each giving a table. ``"a,b"`` crosses two.
     batch
-        A column of ``obs``. Each batch gets its own origin.
+        A column of ``obs``. Each batch is calibrated on its own. By default, the columns that name studies
+        and assays are found. ``"none"`` calibrates all cells together.
+    control
+        An expression on ``obs`` that selects the unperturbed cells. Each batch is calibrated on those alone.
+    calibration
+        An earlier result, or its folder, whose calibration is used unchanged.
     layer
         ``"X"``, ``"raw"`` or a layer's name. By default, the matrix whose values are counts.
     device
@@ -90,6 +87,8 @@ def annotate(
         The column of ``var`` with symbols or Ensembl ids. By default, worked out.
     genome
         The genome to use from a mixed reference.
+    species, orthologs
+        The species, if the gene names do not show it; or a table of its genes and their human orthologs.
     where
         An expression on ``obs`` that selects cells. The others get nulls.
     center
@@ -107,93 +106,40 @@ def annotate(
     threads, block_size
         The number of threads, and the stored entries in one task. Neither changes the result.
     """
-    arguments = locals().copy()
-    parameters = {name: _plain(arguments[name]) for name in arguments.keys() - {"inputs", "out", "report"}}
-    stopwatch = Stopwatch()
-    with recording_warnings() as warnings, ExitStack() as stack:
-        background = ThreadPoolExecutor(2)  # for the cores that are idle before the read
-        stack.callback(background.shutdown, wait=False)
-        with stopwatch("open"):
-            if device == "gpu" and scheduler is None:
-                background.submit(find_gpu)  # CUDA starts while the store is opened
-            if out is not None:
-                check_out(out)
-            stamps = stamp_inputs(inputs) if inplace else []
-            method = choose_method(preset, reference, center)
-            published = preset == "tricycle"
-            options: dict[str, Any] = {
-                "layer": layer,
-                "gene_column": gene_column,
-                "genome": genome,
-                "obs": obs,
-                "where": where,
-            }
-            atlas = open_atlas(inputs, prefer_counts=not published, **options)
-            tables = parse_groupby(groupby, atlas.columns())
-            parameters["groupby"] = tables
-            several = ["source"] if len(atlas.sources) > 1 else []
-            keys = [*several, *(key for keys in tables for key in keys), batch, replicate]
-            labels = {key: atlas.labels(key) for key in dict.fromkeys(keys) if key is not None}
-            groupings = Groupings(tables, labels, atlas.selected)
-            placing = Placing(atlas, method, batch, library_size)
-            write_back = prepare_inplace(inputs, atlas, stamps) if inplace else None
-        engine = stack.enter_context(
-            Engine(atlas, device=device, scheduler=scheduler, threads=threads, block_size=block_size)
-        )
-        wanted = [extra for extra, asked in ((stages_extra, stages), (scores_extra, scores)) if asked]
-        extras = [extra(engine, placing, published) for extra in wanted]
-        with stopwatch("scan"):
-            panel = placing.read(engine, [extra.tap for extra in extras])
-        with stopwatch("project"):
-            placed = placing.place(engine, panel)
-            cells = placed.cells
-            for extra, tapped in zip(extras, panel.tapped, strict=True):
-                cells |= extra.columns(tapped, placed)
-        table = _cell_table(atlas, cells, labels)
-        finish = None if out is None else stack.enter_context(saving(table, out, report=report))
-        with stopwatch("summarise"):
-            groups = groupings.table(cells, labels[replicate] if replicate else None, engine.local_device)
-            diagnostics = diagnose(panel, method.genes, cells, published=published)
-        run = {
-            "versions": _versions(),
-            "parameters": dict(sorted(parameters.items())),
-            "device": engine.device._asdict() | {"threads": engine.scheduler.n_threads},
-            "n_cells": atlas.n_cells,
-            "reference": method.reference_name,
-            "inputs": placing.inputs,
-            **placed.record,
-            "diagnostics": diagnostics,
-            "warnings": warnings,
-            "seconds": stopwatch.seconds,
-        }
-        result = Result(table, groups, run)
-        if finish:
-            finish(result)
-    if write_back:
-        write_back(result)
-    return result
+    arguments = locals()
+    options = Options(**{field.name: arguments[field.name] for field in fields(Options)})
+    extras = {"stages": stages_extra if stages else None, "scores": scores_extra if scores else None}
+    outputs = run.Outputs(groupby, replicate, extras, out, write_report if report else None, inplace)
+    return run.annotate(inputs, options, outputs)
 
 
-def _cell_table(atlas: Atlas, cells: dict[str, Any], labels: dict[str, Any]) -> Any:
-    """The columns of ``cells.parquet``, in their order."""
-    own = {"cell": atlas.cell_names()} | ({"source": labels["source"]} if len(atlas.sources) > 1 else {})
-    users = {key: column for key, column in labels.items() if column is not own.get(key)}
-    own |= {name: cells[name] for name in ("cc_theta", "cc_x", "cc_y", "cc_total_counts")} | cells
-    if atlas.selected is not None:
-        own["cc_selected"] = atlas.selected.view(np.int8)
-    return to_table(own | {free_name(key, own): column for key, column in users.items()})
+def regroup(
+    result: Result | PathLike,
+    *,
+    groupby: GroupBy,
+    obs: PathLike | pd.DataFrame | None = None,
+    replicate: str | None = None,
+    out: PathLike | None = None,
+    report: bool = True,
+) -> Result:
+    """Summarise a finished result by other groups, as :func:`gpucycle.annotate` would have.
 
+    Parameters
+    ----------
+    result
+        What ``annotate`` returned, or the folder that it wrote.
+    groupby
+        Columns of ``obs``, or labels that the result has kept. Each gives a table, and ``"a,b"`` crosses two.
+    obs
+        Annotations, joined by cell name: a CSV, TSV or Parquet table, a data frame, or an h5ad file or
+        Zarr store, whose ``obs`` is read.
+    replicate
+        A column of donors or samples. By default, the result's own.
+    out, report
+        Save to this folder, which may be the result's own, with or without ``report.html``.
 
-def _plain(value: Any) -> Any:
-    """A parameter as JSON can hold it."""
-    if isinstance(value, Reference):
-        return value.name
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def _versions() -> dict[str, str]:
-    loaded = {name: sys.modules.get(name) for name in ("numpy", "numba", "dask", "pyarrow", "h5py", "cupy")}
-    libraries = {name: module.__version__ for name, module in loaded.items() if module}
-    return {"gpucycle": __version__, "python": platform.python_version(), **libraries}
+    Returns
+    -------
+    A result with the new groups in place of the old. Its cells keep their values, and gain the new labels.
+    """
+    return regroup_result(result, groupby, obs, replicate, out, write_report if report else None)

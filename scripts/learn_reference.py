@@ -11,70 +11,108 @@ from __future__ import annotations
 import argparse
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import gpucycle
 from gpucycle.atlas import open_atlas
+from gpucycle.backends.tables import Role
 from gpucycle.engine import Engine
 from gpucycle.genes import gene_list, match
-from gpucycle.model import mixture, sample
-from gpucycle.model.axes import fit_axes
-from gpucycle.model.default import LEAST_DEPTH
-from gpucycle.model.evidence import to_molecules
-from gpucycle.model.moments import SCALE
-from gpucycle.model.profile import BUILTIN, Profile
+from gpucycle.model.activity import THRESHOLD
+from gpucycle.model.frames import MOST_PER_GENE
+from gpucycle.model.moments import Floats, moments
+from gpucycle.model.profile import BUILTIN, DEEP, Profile
 
-# What each set teaches. "cycling" and "resting" are the genes' levels in its cells of that kind, and need
-# whole totals; "waves" needs many cycling cells. "mixed" sets have both kinds. No phase label is used.
+# What each set teaches. "cycling" and "resting" are the genes' levels in its cells of that kind, and need all
+# genes. A "mixed" set has both kinds of cell. "waves" needs many cycling cells, and "sorted" their phases.
 SETS = {
     "tian2019_celseq2_3cl": {"cycling", "waves"},
     "tian2019_celseq2_5cl": {"cycling", "waves"},
     "zheng2017_jurkat_293t": {"cycling", "waves"},
     "schwabe2020_hela": {"cycling", "waves"},
-    "friedman2018_ipsc_day2": {"cycling", "waves"},
     "mahata2014_th2": {"cycling", "waves"},
-    "leng2015_fucci": {"cycling", "waves"},
-    "buettner2015": {"waves"},
+    "leng2015_fucci": {"cycling", "waves", "sorted"},
+    "buettner2015": {"waves", "sorted"},
+    "mcdavid2014_h9": {"waves", "sorted"},
+    "mcdavid2014_pc3": {"waves", "sorted"},
     "hsiao2020": {"waves"},
     "zheng2022_neurosphere": {"waves"},
-    "grun2016_intestine": {"cycling", "waves", "mixed"},
-    "bastidas2019_pancreas": {"cycling", "resting", "waves", "mixed"},
-    "gao2021_tnbc": {"cycling", "resting", "waves", "mixed"},
-    "hochgerner2018_dentate": {"cycling", "resting", "mixed"},
-    "zilionis2019": {"resting", "mixed"},
+    "xia2019_u2os_merfish": {"waves"},
+    "friedman2018_ipsc_day2": {"mixed", "waves"},
+    "grun2016_intestine": {"mixed", "waves"},
+    "bastidas2019_pancreas": {"mixed", "waves"},
+    "gao2021_tnbc": {"mixed", "waves"},
+    "moor2018_enterocytes": {"mixed", "waves"},
+    "verboom2019_nutlin": {"mixed", "waves"},
+    "hochgerner2018_dentate": {"mixed"},
+    "pollen2014_cortex": {"mixed"},
+    "zilionis2019": {"mixed"},
     "pbmc8k": {"resting"},
     "baron2016_mouse": {"resting"},
     "census_retina": {"resting"},
 }
+MEIOTIC = (
+    *("BOLL", "DMRTC2", "KASH5", "MEIOB", "PIWIL1", "RAD21L1", "SPO11", "SYCE1", "SYCP1", "SYCP3", "TEX12"),
+    *("ACRV1", "ACTL7B", "ADAM2", "LDHC", "PGK2", "SPACA1", "TEX101", "ZPBP"),
+)
+"""Genes of meiosis, and of the spermatids that follow it. They are chosen by their function, not learned.
+
+Protamines are left out, since they reach every cell of a testis as ambient RNA. So are the testis's copies of
+housekeeping genes that the table of orthologs pairs with the housekeeping genes of other species.
+"""
 TOP2A_PEAK = 1.17 * np.pi
-N_PERIODIC, HIGHEST_LEVEL = 280, 8e-4
+SORTED_AT = {"G1": 0.1 * np.pi, "S": 0.7 * np.pi, "G2M": 1.25 * np.pi}
+CENTRE = (0.0, 0.4)
+"""Where the sorted sets put the middle of the cycle, against the mean of cycling cells."""
+N_PERIODIC, HIGHEST_LEVEL = 300, 1e-3
 """The most informative genes are kept, except those that would add a count to nearly every cell's row."""
-MARKER_RATIO, MARKER_AMPLITUDE, MARKER_SETS = 6.0, 0.2, 5
-"""A marker is this much higher in cycling cells, swings this far with the cycle, and is in this many sets."""
-N_FOLDS, N_ROUNDS = 5, 4
+MARKER_RATIO, MARKER_AMPLITUDE = 4.5, 0.2
+"""A marker is this much higher in cycling cells than in resting ones, and swings this far with the cycle."""
+STEADY_SPREAD, STEADY_SHIFT = 1.0, 0.7
+"""The log of a steady gene's level varies less than this between sets, and between cycling and resting."""
+BETWEEN = 0.5
+"""How much a gene's variance between sets counts in its weight, beside that between cells."""
+N_FOLDS, N_ROUNDS, FEWEST_CELLS = 5, 4, 15
 
 _TABLE = gene_list("identifiers")
-_ROWS = [
-    row
-    for row, pair in enumerate(zip(_TABLE["human_symbol"], _TABLE["mouse_symbol"], strict=True))
-    if any(pair)
-]
-GENES = [_TABLE["human_symbol"][row] or _TABLE["mouse_symbol"][row] for row in _ROWS]
-HISTONE = np.array([_TABLE["replication_histone"][row] == "1" for row in _ROWS])
+GENES = sorted({*_TABLE["human_symbol"], *MEIOTIC} - {""})
+HISTONE = np.isin(GENES, np.array(_TABLE["human_symbol"])[np.array(_TABLE["replication_histone"]) == "1"])
 
 
 @dataclass(frozen=True)
 class DataSet:
     roles: set[str]
-    molecules: NDArray[np.float64]
-    """Cells by candidate genes."""
-    depth: NDArray[np.float32]
+    molecules: Floats
+    """Cells by ``GENES``."""
+    depth: Floats
+    """Each cell's total, in molecules."""
     present: NDArray[np.bool_]
+    sorted_at: Floats | None
+
+
+class Levels(NamedTuple):
+    cycling: Floats
+    resting: Floats
+    steady: NDArray[np.bool_]
+    specific: NDArray[np.bool_]
+    """Whether the gene is much higher in cycling cells."""
+    between: Floats
+    """The variance of its log level between sets of cycling cells."""
+
+
+class Sample(NamedTuple):
+    """A set's cycling cells, as logged counts less what each gene's level in that set predicts."""
+
+    residuals: Floats
+    slope: Floats
+    level: Floats
+    expressed: NDArray[np.bool_]
+    sorted_at: Floats | None
 
 
 def read(folder: Path) -> dict[str, DataSet]:
@@ -84,134 +122,202 @@ def read(folder: Path) -> dict[str, DataSet]:
         columns = match(atlas.sources[0].genes, GENES).columns
         with Engine(atlas, device="cpu") as engine:
             panel = engine.scan([columns])
-            library = atlas.numbers("library_size") if "library_size" in atlas.columns() else panel.totals
-            scale, depth = to_molecules(panel.totals, panel.detected, library)
-            cells = np.flatnonzero(depth >= 3 * LEAST_DEPTH)
-            molecules = panel.take(cells).to_scipy().toarray() * scale[cells, None].astype(float)
-        sets[name] = DataSet(roles, molecules, depth[cells], columns >= 0)
+            cells = np.flatnonzero(panel.detected > min(150, atlas.sources[0].matrix.shape[1] / 4))
+            counts = panel.take(cells).to_scipy().toarray().astype(float)
+            total = (atlas.numbers("library_size") if "library_size" in atlas.columns() else panel.totals)[
+                cells
+            ]
+        # The model judges the size of a molecule on its own genes, which leave out the highest.
+        usual = counts[:, counts.sum(axis=0) <= np.quantile(counts.sum(axis=0)[columns >= 0], 0.95)]
+        mean = usual.sum(axis=1) / np.count_nonzero(usual, axis=1)
+        molecule = np.maximum(np.where(usual > 0, usual, np.inf).min(axis=1), mean / MOST_PER_GENE)
+        angles = None
+        if "sorted" in roles:
+            phases = atlas.labels("phase_truth")
+            angles = np.array([SORTED_AT[phase] for phase in phases.categories])[phases.codes[cells]]
+        sets[name] = DataSet(roles, counts / molecule[:, None], total / molecule, columns >= 0, angles)
     return sets
 
 
 def learn(sets: Mapping[str, DataSet]) -> Profile:
-    """Levels from the pure sets call the cells of the mixed ones; then all of them give levels and waves."""
-    profile = _with_levels(_seed(), {name: s for name, s in sets.items() if "mixed" not in s.roles}, {})
-    calls = {name: _call(profile, s) for name, s in sets.items() if "mixed" in s.roles}
-    profile = _with_levels(profile, sets, calls)
-    samples = [_sample(profile, s, calls.get(name)) for name, s in sets.items() if "waves" in s.roles]
-    periodic = np.flatnonzero(profile.waves.any(axis=1))
-    for _ in range(N_ROUNDS):
-        profile, periodic = _with_waves(profile, samples, periodic)
-    profile = _with_levels(profile, sets, calls)
-    kept = np.union1d(periodic, np.flatnonzero(profile.marker))
-    profile = profile.take(np.array(sorted(kept, key=GENES.__getitem__)))
-    record = {
-        role: sorted(name for name, s in sets.items() if role in s.roles)
-        for role in ("cycling", "resting", "waves")
+    """Levels from the pure sets call the cells of the mixed ones. Then all of them give levels and waves."""
+    waves = _seed()
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of genes that no set has
+        levels = _levels(sets, _levels(sets, None, waves), waves)
+    samples = [_sample(s, levels, waves) for s in sets.values() if "waves" in s.roles]
+    periodic = np.flatnonzero(waves)
+    for round_ in range(N_ROUNDS):
+        waves, periodic = _waves(samples, waves, periodic, levels.cycling, first=round_ == 0)
+
+    is_periodic = np.isin(np.arange(len(GENES)), periodic)
+    marker = levels.specific & (np.abs(waves) > MARKER_AMPLITUDE)
+    roles = {
+        Role.MEIOTIC: np.isin(GENES, MEIOTIC),
+        Role.MARKER: marker,
+        Role.STEADY: levels.steady & ~is_periodic,
     }
-    return replace(
-        profile,
-        **{name: _rounded(getattr(profile, name)) for name in ("cycling", "resting", "waves")},
-        record={"script": "scripts/learn_reference.py", "learned_from": record},
+    role = np.select(list(roles.values()), list(roles)).astype(np.uint8)
+    design = _rounded(np.column_stack([np.ones(len(GENES)), waves.real, waves.imag]) * is_periodic[:, None])
+    weights = _rounded(design * _weight(levels.cycling, BETWEEN * levels.between)[:, None])
+    record = {
+        "script": "scripts/learn_reference.py",
+        "learned_from": {
+            "levels": sorted(name for name, s in sets.items() if s.roles & {"cycling", "resting", "mixed"}),
+            **{
+                role: sorted(name for name, s in sets.items() if role in s.roles)
+                for role in ("waves", "sorted")
+            },
+        },
+    }
+    cycling, resting = _rounded(levels.cycling), _rounded(levels.resting)
+    return Profile(GENES, role, cycling, resting, design[:, 1:], weights, CENTRE, record=record)
+
+
+def _seed() -> NDArray[np.complex128]:
+    lists = gene_list("tirosh2016")
+    peak = {gene: 0.6 if p == "S" else 1.2 for gene, p in zip(lists["symbol"], lists["phase"], strict=True)}
+    return np.array([0.6 * np.exp(1j * np.pi * peak[gene]) if gene in peak else 0 for gene in GENES])
+
+
+def _size(s: DataSet, levels: Levels) -> Floats:
+    """Each cell's molecules, as its steady genes imply them. A set with hardly any has whole totals."""
+    steady = levels.steady & s.present
+    return (
+        s.molecules[:, steady].sum(axis=1) / levels.cycling[steady].sum() if steady.sum() >= 10 else s.depth
     )
 
 
-def _seed() -> Profile:
-    lists = gene_list("tirosh2016")
-    peak = {
-        gene: 0.6 if phase == "S" else 1.2
-        for gene, phase in zip(lists["symbol"], lists["phase"], strict=True)
-    }
-    wave = np.array([0.6 * np.exp(1j * np.pi * peak[gene]) if gene in peak else 0 for gene in GENES])
-    none = np.zeros(len(GENES))
-    return Profile(GENES, none, none, np.column_stack([wave.real, wave.imag]), none > 0, HISTONE)
+def _activity(s: DataSet, levels: Levels, waves: NDArray[np.complex128]) -> Floats:
+    markers = levels.specific & (waves != 0) & s.present
+    return s.molecules[:, markers].sum(axis=1) / (levels.cycling[markers].sum() * _size(s, levels) + 1e-9)
 
 
-def _with_levels(profile: Profile, sets: Mapping[str, DataSet], calls: Mapping[str, Any]) -> Profile:
-    """Pool the sets: one high set counts for little in the cycling level, and for much in the resting."""
-
-    def levels(kind: str) -> np.ma.MaskedArray:
-        """Sets by genes."""
-        rows = []
-        for name, s in sets.items():
-            if kind in s.roles:
-                chance = calls.get(name, np.full(len(s.depth), kind == "cycling"))
-                cells = chance > 0.9 if kind == "cycling" else chance < 0.1
+def _levels(sets: Mapping[str, DataSet], earlier: Levels | None, waves: NDArray[np.complex128]) -> Levels:
+    """Pool the sets. One high set counts for little in the cycling level, and for much in the resting."""
+    rows, cycles = [], []
+    for s in sets.values():
+        kinds = dict.fromkeys(s.roles & {"cycling", "resting"}, s.depth > 0)
+        if earlier and "mixed" in s.roles:
+            activity = _activity(s, earlier, waves)
+            kinds = {"cycling": activity > 1.4 * THRESHOLD, "resting": activity < 0.6 * THRESHOLD}
+        for kind, cells in kinds.items():
+            if cells.sum() >= FEWEST_CELLS:
                 level = (s.molecules[cells].sum(axis=0) + 0.5) / s.depth[cells].sum()
-                rows.append(np.ma.array(level, mask=~s.present))
-        return np.ma.stack(rows)
+                rows.append(np.where(s.present, np.log(level), np.nan))
+                cycles.append(kind == "cycling")
+    logs, cycling = np.array(rows), np.array(cycles)
+    typical = np.nanmedian(logs, axis=0)
+    common = (np.isfinite(logs).mean(axis=0) > 0.5) & (typical > np.log(1e-5)) & ~HISTONE
+    logs -= np.nanmedian((logs - typical)[:, common], axis=1, keepdims=True)
 
-    in_cycling, at_rest = levels("cycling"), levels("resting")
-    cycling = (np.sqrt(in_cycling).mean(axis=0) ** 2).filled(0)
-    resting = np.sqrt((at_rest**2).mean(axis=0)).filled(1e-7)
-    marker = (
-        (cycling > MARKER_RATIO * resting)
-        & ((in_cycling > 2 * resting).mean(axis=0).filled(0) >= 0.75)  # not the gene of a few cell lines
-        & (cycling < HIGHEST_LEVEL / 2)
-        & (np.hypot(*profile.waves.T) > MARKER_AMPLITUDE)
-        & (in_cycling.count(axis=0) >= MARKER_SETS)
-        & (at_rest.count(axis=0) > 1)
+    def pooled(some: Floats, power: float) -> Floats:
+        return np.nan_to_num(np.nanmean(np.exp(power * some), axis=0) ** (1 / power)) + 1e-7
+
+    high, low, overall = pooled(logs[cycling], 0.5), pooled(logs[~cycling], 2), pooled(logs, 1)
+    shift = np.nanmean(logs[cycling], axis=0) - np.nanmean(logs[~cycling], axis=0)
+    steady = common & (np.nanstd(logs, axis=0) < STEADY_SPREAD) & (np.abs(shift) < STEADY_SHIFT)
+    steady &= overall < HIGHEST_LEVEL / 2
+    n_sets = np.isfinite(logs[cycling]).sum(axis=0)
+    specific = (
+        (high > MARKER_RATIO * low)
+        & ((logs[cycling] > np.log(2 * low)).sum(axis=0) >= 0.75 * n_sets)  # not the gene of a few lines
+        & (2 * n_sets > cycling.sum())
+        & (high < HIGHEST_LEVEL)
         & ~HISTONE  # how many of their molecules are seen depends on the protocol
     )
-    return replace(profile, cycling=np.maximum(cycling, 1e-7), resting=resting, marker=marker)
+    between = np.nan_to_num(np.nanvar(logs[cycling], axis=0), nan=1)
+    return Levels(np.where(steady, overall, high), np.where(steady, overall, low), steady, specific, between)
 
 
-def _call(profile: Profile, s: DataSet) -> NDArray[np.float32]:
-    used = profile.marker & s.present
-    counts, expected = s.molecules[:, used].sum(axis=1), profile.cycling[used].sum() * s.depth
-    return mixture.call(np.zeros(len(counts), np.int32), 1, mixture.encode(counts, expected))[1]
+def _sample(s: DataSet, levels: Levels, waves: NDArray[np.complex128]) -> Sample:
+    cells = (_activity(s, levels, waves) > THRESHOLD) | ("sorted" in s.roles)
+    logged, log_size = np.log2(2 * s.molecules[cells] + 1), np.log(_size(s, levels)[cells])[:, None]
+    some_sizes, log_level = np.quantile(log_size, np.linspace(0.05, 0.95, 6))[:, None], np.log(levels.cycling)
+    for _ in range(7):  # Newton's method, for the level that gives each gene its mean
+        mean, slope, _ = (moment.mean(axis=0) for moment in moments(some_sizes + log_level))
+        log_level += np.clip((logged.mean(axis=0) + 0.3 / len(logged) - mean) / slope, -1.5, 1.5)
+    expected, expressed = moments(log_size + log_level), np.count_nonzero(logged, axis=0) >= 3
+    residuals = (logged - expected.mean) * expressed
+    return Sample(residuals, expected.slope.mean(axis=0), np.exp(log_level), expressed, s.sorted_at)
 
 
-def _sample(profile: Profile, s: DataSet, chance: NDArray[np.float32] | None) -> sample.Sample:
-    cells = slice(None) if chance is None else chance > 0.9
-    depths = sample.depth_grid(s.depth[cells])
-    step, to_step = sample.to_steps(s.depth[cells], depths)
-    values = np.log2(s.molecules[cells] * (SCALE * to_step)[:, None] + 1)
-    measured = np.broadcast_to(1.0 * (np.count_nonzero(values, axis=0) >= 3), values.shape)
-    return sample.describe(values, np.ones(len(values)), measured, step, depths, profile.cycling)
+def _weight(level: Floats, between: Floats | float = 0.0) -> Floats:
+    """A gene's slope over its noise. The slope is added to the noise, or rare genes would take over."""
+    _, slope, variance = moments(np.log(level * DEEP))
+    return slope / (variance + slope + between * slope**2)
 
 
-def _with_waves(
-    profile: Profile, samples: list[sample.Sample], periodic: NDArray[np.intp]
-) -> tuple[Profile, NDArray[np.intp]]:
+def _waves(
+    samples: list[Sample],
+    waves: NDArray[np.complex128],
+    periodic: NDArray[np.intp],
+    level: Floats,
+    first: bool,
+) -> tuple[NDArray[np.complex128], NDArray[np.intp]]:
     """Pool each set's waves as random effects, turn them to the paper's angles, and choose the best genes."""
-    waves, errors = (
-        np.array(part) for part in zip(*(_waves(profile, s, periodic) for s in samples), strict=True)
-    )
-    pooled = profile.waves
+    fits = [_unsupervised(s, waves, periodic, first) for s in samples]
+    fits += [_supervised(s, s.sorted_at, waves, periodic) for s in samples if s.sorted_at is not None]
+    own, errors = (np.array(part) for part in zip(*fits, strict=True))
     for _ in range(3):
-        weight = 1 / (errors + 0.01 + 0.08 * (pooled**2).sum(axis=1))
-        pooled = (weight[..., None] * waves).sum(axis=0) / (weight.sum(axis=0)[:, None] + 10)
-    wave = pooled @ np.array([1, 1j])
-    wave *= np.exp(1j * (TOP2A_PEAK - np.angle(wave[GENES.index("TOP2A")])))
-    profile = replace(profile, waves=np.column_stack([wave.real, wave.imag]))
-    sure = np.maximum(1 - 4 / weight.sum(axis=0) / (np.abs(wave) ** 2 + 1e-12), 0)
-    information = np.trace(profile.information(profile.cycling, profile.waves), axis1=1, axis2=2)
-    return profile, np.argsort(-information * sure * (profile.cycling < HIGHEST_LEVEL), kind="stable")[
-        :N_PERIODIC
-    ]
+        weight = 1 / (errors + 0.01 + 0.08 * np.abs(waves) ** 2)
+        waves = (weight * own).sum(axis=0) / (weight.sum(axis=0) + 10)
+    waves *= np.exp(1j * (TOP2A_PEAK - np.angle(waves[GENES.index("TOP2A")])))
+    signal = np.maximum(np.abs(waves) ** 2 - 4 / weight.sum(axis=0), 0)
+    information = signal * _weight(level) * moments(np.log(level * DEEP)).slope * (level < HIGHEST_LEVEL)
+    return waves, np.argsort(-information, kind="stable")[:N_PERIODIC]
 
 
-def _waves(profile: Profile, s: sample.Sample, periodic: NDArray[np.intp]) -> tuple[Any, Any]:
-    """Regress each gene on angles that were found without it, so that its noise does not pass for a wave."""
-    n, fold = len(s.weight), np.arange(len(GENES)) % N_FOLDS
-    waves, errors = np.zeros((len(GENES), 2)), np.zeros(len(GENES))
+def _unsupervised(
+    s: Sample, waves: NDArray[np.complex128], periodic: NDArray[np.intp], first: bool
+) -> tuple[NDArray[np.complex128], Floats]:
+    """Regress each gene on angles that were found without it, so that its noise does not pass for a wave.
+
+    The first waves have only two values, which cannot be told from a rise of all genes together.
+    """
+    fold, found, errors = np.arange(len(GENES)) % N_FOLDS, np.zeros(len(GENES), complex), np.zeros(len(GENES))
     for left_out in range(N_FOLDS):
-        used, own = periodic[fold[periodic] != left_out], fold == left_out
-        part = sample.Sample(*(field if field is s.weight else field[..., used] for field in s))
-        axes = fit_axes(part, np.zeros(n, np.int32), profile.take(used))
-        gain = axes.weights.T @ (axes.waves * (part.slope * part.measured[0])[:, None])
-        angle = np.angle(np.linalg.solve(gain, axes.weights.T @ part.residuals.T).T @ np.array([1, 1j]))
-        even = np.exp(2j * np.pi * np.argsort(np.argsort(angle)) / n)  # time, if the cells are not in step
+        used = periodic[(fold[periodic] != left_out) & s.expressed[periodic]]
+        design = np.column_stack([waves[used].real, waves[used].imag, np.ones(len(used))])[
+            :, : 2 if first else 3
+        ]
+        weights = design * _weight(s.level[used])[:, None]
+        x, y, *_ = np.linalg.solve(
+            weights.T @ (design * s.slope[used, None]), (s.residuals[:, used] @ weights).T
+        )
+        angle = np.arctan2(y, x)
+        even = np.exp(2j * np.pi * np.argsort(np.argsort(angle)) / len(x))  # time, if cells are out of step
         even *= np.exp(1j * np.angle(np.sum(np.exp(1j * angle) / even)))
-        design = np.column_stack([even.real, even.imag])
-        terms = design.T @ s.residuals[:, own] * 2 / n
-        noise = (s.residuals[:, own] - design @ terms).var(axis=0) + 0.1 * s.slope[own]
-        waves[own], errors[own] = (terms / s.slope[own]).T, noise / s.slope[own] ** 2 * 2 / n
-    return waves, np.where(s.measured[0] > 0, errors, 1e9)
+        found[fold == left_out], errors[fold == left_out] = _regress(s, even, fold == left_out)
+    return found, errors
 
 
-def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.array([float(f"{value:.3g}") for value in values.ravel()]).reshape(values.shape)
+def _supervised(
+    s: Sample, angles: Floats, waves: NDArray[np.complex128], periodic: NDArray[np.intp]
+) -> tuple[NDArray[np.complex128], Floats]:
+    """Regress each gene on the sorted phases. Sorting is impure, so the waves are scaled back up."""
+    found, errors = _regress(s, np.exp(1j * angles), np.ones(len(GENES), bool))
+    weight, known = 1 / (errors[periodic] + 0.05), waves[periodic]
+    return found * np.clip(
+        weight @ np.abs(known) ** 2 / (weight @ (found[periodic] * known.conj()).real), 1, 3
+    ), errors
+
+
+def _regress(
+    s: Sample, places: NDArray[np.complex128], genes: NDArray[np.bool_]
+) -> tuple[NDArray[np.complex128], Floats]:
+    """The genes' waves along ``places``, and their squared errors."""
+    design = np.column_stack([places.real, places.imag])
+    design -= design.mean(axis=0)
+    residuals, slope = s.residuals[:, genes], s.slope[genes]
+    terms = np.linalg.lstsq(design, residuals)[0]
+    noise = (residuals - design @ terms).var(axis=0) + 0.1 * slope
+    return np.array([1, 1j]) @ terms / slope, np.where(
+        s.expressed[genes], noise / slope**2 * 2 / len(places), 1e9
+    )
+
+
+def _rounded(values: Floats) -> Floats:
+    return np.array([float(f"{value:.3g}") + 0.0 for value in values.ravel()]).reshape(values.shape)
 
 
 def main() -> None:
@@ -222,7 +328,8 @@ def main() -> None:
     warnings.simplefilter("ignore", gpucycle.GpucycleWarning)
     profile = learn(read(arguments.folder))
     profile.save(arguments.out)
-    print(f"{arguments.out}: {len(profile.genes)} genes, {profile.marker.sum()} of them markers")
+    counts = ", ".join(f"{np.sum(profile.role == role)} {role.name.lower()}" for role in list(Role)[1:])
+    print(f"{arguments.out}: {profile.waves.any(axis=1).sum()} periodic genes, {counts}")
 
 
 if __name__ == "__main__":

@@ -61,10 +61,17 @@ class CellTable:
         if obs is not None:
             from gpucycle.atlas.annotations import read_annotations
 
-            sources = self.labels("source") if len(frames) > 1 else None
-            self._joined = read_annotations(obs, self.cell_names(), sources)
+            several = len(frames) > 1 or frames[0][1].source_column == "source"
+            self._joined = read_annotations(
+                obs, self.cell_names(), self.labels("source") if several else None
+            )
         self.where: Condition | None = None if where is None else self.condition(where, "--where")
         self._warn_of_repeats()
+
+    def prefer_stored(self, key: str) -> None:
+        """Take this column from the inputs, and not from the ``obs`` table."""
+        if key in self._stored:
+            self._opened[key] = Stacked(*self._stored_parts(key), f"The column {key!r}")
 
     def cell_names(self, cells: slice = ALL) -> pa.ChunkedArray:
         """The cells' names, which may repeat."""
@@ -123,6 +130,9 @@ class CellTable:
                     f"There is no column {key!r}: the cells have no annotations. Add them with --obs."
                 )
             raise unknown("column", key, self.columns())
+        return self._stored_parts(key)
+
+    def _stored_parts(self, key: str) -> tuple[list[Column | None], list[int]]:
         stored = self._stored[key]
         lacking = [label for label, frame in self._frames if stored not in frame.columns]
         if lacking and key != "is_primary_data":

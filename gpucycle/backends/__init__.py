@@ -1,22 +1,19 @@
-"""The loops that exist twice, behind one interface: numba in ``cpu``, CUDA C++ in ``gpu``.
-
-A back end is a module. Its functions take NumPy arrays, or a :class:`Rows` that it has made or that is on
-the host, and return NumPy arrays. ``gpucycle.backends.cpu`` documents each one.
-"""
+"""The loops that exist twice, behind one :class:`Backend`: numba in ``cpu``, and CUDA C++ in ``gpu``."""
 
 from __future__ import annotations
 
 import sys
 import threading
 from contextlib import suppress
-from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpucycle.errors import GpucycleError, unknown
 from gpucycle.machine import usable_cores
 
-Backend = Any
+if TYPE_CHECKING:
+    from gpucycle.backends.protocol import Backend
+
 DEVICES = ("auto", "cpu", "gpu")
 
 GPU_ENTRIES_PER_CORE = 1_000_000_000
@@ -37,7 +34,13 @@ class Device(NamedTuple):
 
 
 def load_backend(kind: str) -> Backend:
-    return import_module(f"{__name__}.{kind}")
+    if kind == "gpu":
+        from gpucycle.backends import gpu
+
+        return gpu
+    from gpucycle.backends import cpu
+
+    return cpu
 
 
 def wake_gpu() -> threading.Thread:
@@ -103,5 +106,6 @@ def choose_device(requested: str, n_stored: int, on_device: bool) -> Device:
         return Device("cpu", "CPU", gpu)
     raise GpucycleError(
         f"There is no usable GPU: {gpu}. It needs an NVIDIA card and driver, and the extra for the CUDA "
-        "version that nvidia-smi shows: gpucycle[cuda12] or gpucycle[cuda13]. Or use --device cpu."
+        'version that nvidia-smi shows: in your clone, pip install ".[cuda12]" or ".[cuda13]". Or use '
+        "--device cpu."
     )

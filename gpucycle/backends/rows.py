@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 
     from gpucycle.io.types import Values
 
+DeviceArray = Any
+"""A NumPy or a CuPy array."""
+FOREIGN = -1
+"""In place of a number of genes: the cell belongs mostly to a genome that was not chosen."""
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -28,33 +34,34 @@ class Rows:
 
     start: int
     """The first cell's number in the atlas."""
-    indptr: Any
-    slots: Any
-    values: Any
-    totals: Any
+    indptr: DeviceArray
+    slots: DeviceArray
+    values: DeviceArray
+    totals: DeviceArray
     """Each cell's sum over all genes, chosen or not, as float64."""
+    detected: DeviceArray
+    """Each cell's number of genes with counts, as int32. A ``FOREIGN`` cell has no counts."""
     n_slots: int
 
     def __len__(self) -> int:
         return len(self.totals)
 
     @property
-    def arrays(self) -> dict[str, Any]:
-        return {"indptr": self.indptr, "slots": self.slots, "values": self.values, "totals": self.totals}
+    def arrays(self) -> dict[str, DeviceArray]:
+        return {name: getattr(self, name) for name in ("indptr", "slots", "values", "totals", "detected")}
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
 
-    def take(self, rows: NDArray[np.integer], xp: Any = np) -> Rows:
-        """Copy some rows. ``xp`` is the module that owns the arrays."""
-        rows = xp.asarray(rows)
+    def take(self, rows: NDArray[np.integer]) -> Rows:
+        """Copy some rows, on the host."""
         first = self.indptr[rows]
         lengths = self.indptr[rows + 1] - first
-        indptr = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(lengths)])
-        entries = xp.arange(int(indptr[-1])) + xp.repeat(first - indptr[:-1], lengths)
-        slots, values = self.slots[entries], self.values[entries]
-        return replace(self, indptr=indptr, slots=slots, values=values, totals=self.totals[rows])
+        indptr = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
+        entries = np.arange(indptr[-1]) + np.repeat(first - indptr[:-1], lengths)
+        own = self.slots[entries], self.values[entries], self.totals[rows], self.detected[rows]
+        return Rows(self.start, indptr, *own, self.n_slots)
 
     def to_scipy(self) -> csr_array:
         """A copy as cells by slots."""
@@ -64,17 +71,15 @@ class Rows:
         return csr_array(arrays, shape=(len(self), self.n_slots))
 
     @staticmethod
-    def concatenate(parts: Sequence[Rows], xp: Any = np) -> Rows:
-        """Stack rows. ``xp`` is the module that owns the arrays."""
+    def concatenate(parts: Sequence[Rows]) -> Rows:
+        """Stack rows, on the host."""
         offsets = np.cumsum([0] + [len(part.slots) for part in parts]).tolist()
         ends = [part.indptr[1:] + offset for part, offset in zip(parts, offsets, strict=False)]
-        return replace(
-            parts[0],
-            indptr=xp.concatenate([xp.zeros(1, np.int64), *ends]),
-            slots=xp.concatenate([part.slots for part in parts]),
-            values=xp.concatenate([part.values for part in parts]),
-            totals=xp.concatenate([part.totals for part in parts]),
+        indptr, names = np.concatenate([np.zeros(1, np.int64), *ends]), list(parts[0].arrays)[1:]
+        slots, values, totals, detected = (
+            np.concatenate([part.arrays[name] for part in parts]) for name in names
         )
+        return Rows(parts[0].start, indptr, slots, values, totals, detected, parts[0].n_slots)
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Selection:
     """The genes to keep from one matrix."""
 
     slot_of: NDArray[np.int32]
-    """For each column of the matrix its slot, or -1."""
+    """For each column of the matrix its slot, or -1. Columns that share a slot are added."""
     n_slots: int
 
     @classmethod
@@ -94,6 +99,11 @@ class Selection:
         if np.count_nonzero(slot_of >= 0) != len(slots):
             raise ValueError("a column can fill only one slot")
         return cls(slot_of, len(columns))
+
+    @cached_property
+    def merges(self) -> bool:
+        """Whether any slot has several columns."""
+        return bool(np.bincount(self.slot_of[self.slot_of >= 0]).max(initial=0) > 1)
 
     @property
     def slot_type(self) -> type[np.unsignedinteger]:
@@ -115,6 +125,8 @@ class ScanPlan:
     """The number in the atlas of the matrix's first row."""
     values: Values
     counted: NDArray[np.bool_] | None
+    foreign: NDArray[np.bool_] | None
+    """The genes of another genome. A cell with more of these than of the counted ones loses its counts."""
     selections: Sequence[Selection]
 
     @property

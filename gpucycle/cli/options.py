@@ -42,10 +42,22 @@ reading = _together(
     option("--where", metavar="EXPR", help='Select cells, as in "is_primary_data and age > 20".'),
     option("--gene-column", metavar="NAME", help="The column of var with gene symbols or ids."),
     genome,
+    option("--species", metavar="NAME", help="The species, if its gene names do not show it."),
+    option("--orthologs", metavar="FILE", type=PATH, help="Pairs the genes with human or mouse ones."),
     option("--library-size", metavar="KEY", help="A column of total counts, if genes were dropped."),
 )
 
-batch = option("--batch", metavar="KEY", help="A column of batches, each with its own origin.")
+batch = option(
+    "--batch",
+    metavar="KEY|none",
+    help="A column of batches to calibrate apart. By default, studies and assays.",
+)
+calibrating = _together(
+    option(
+        "--control", metavar="EXPR", help="The unperturbed cells, on which alone each batch is calibrated."
+    ),
+    option("--calibration", metavar="RESULT", help="Use the calibration of an earlier result, unchanged."),
+)
 preset = partial(
     option, "--preset", metavar="default|tricycle", help="tricycle is the published method to the letter."
 )

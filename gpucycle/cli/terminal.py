@@ -19,7 +19,7 @@ from gpucycle.errors import GpucycleError, GpucycleWarning
 
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 INTERRUPTED = 130
-_MOST_ROWS, _WIDEST_LABEL = 40, 60
+MOST_ROWS, _WIDEST_LABEL = 40, 60
 _CONTROL = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
 
@@ -79,13 +79,13 @@ def show_table(columns: Mapping[str, Any]) -> None:
 
     padded = []
     for name, values in columns.items():
-        cells = [_cell(value) for value in (name, *values[:_MOST_ROWS])]
+        cells = [_cell(value) for value in (name, *values[:MOST_ROWS])]
         gaps = [" " * (max(map(cell_len, cells)) - cell_len(cell)) for cell in cells]
-        text = any(isinstance(value, str) for value in values[:_MOST_ROWS])
+        text = any(isinstance(value, str) for value in values[:MOST_ROWS])
         padded.append([cell + gap if text else gap + cell for cell, gap in zip(cells, gaps, strict=True)])
     head, *rows = (" " + "   ".join(row) for row in zip(*padded, strict=True))
     say("\n".join([click.style(head, bold=True), "-" * (cell_len(head) + 1), *rows]))
-    if (rest := len(next(iter(columns.values()))) - _MOST_ROWS) > 0:
+    if (rest := len(next(iter(columns.values()))) - MOST_ROWS) > 0:
         say(f" … and {rest:,} more rows")
 
 

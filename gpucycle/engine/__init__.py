@@ -1,8 +1,9 @@
-"""Blocks → scan → panel, scheduled by Dask."""
+"""Run the kernels on an atlas's blocks, on this machine's threads or on a Dask cluster."""
 
 from gpucycle.backends.rows import Rows
 from gpucycle.engine.engine import Engine
 from gpucycle.engine.panel import Panel
 from gpucycle.engine.scan import Tap
+from gpucycle.engine.workers import Workers
 
-__all__ = ["Engine", "Panel", "Rows", "Tap"]
+__all__ = ["Engine", "Panel", "Rows", "Tap", "Workers"]

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from dask.sizeof import sizeof
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
-from gpucycle import __version__, progress
+from gpucycle import __version__
 from gpucycle.backends.rows import Rows
-from gpucycle.engine.scan import scan_block
-from gpucycle.engine.threads import Arrays, Call, copy_into
+from gpucycle.engine.scheduler import Handle
 from gpucycle.errors import GpucycleError
 from gpucycle.io.csr import MemoryBlock, on_device
 from gpucycle.io.transposed import Transposed
@@ -25,6 +26,7 @@ from gpucycle.machine import usable_cores
 
 logger = logging.getLogger("gpucycle")
 
+T = TypeVar("T")
 CONNECT_SECONDS, WORKER_SECONDS = 10.0, 60.0
 
 # Dask spills results, and brings tasks to them, by their size. Workers run this with their first task.
@@ -37,9 +39,10 @@ class Cluster:
     Dask makes a lost result again from its task, so a run outlives any worker.
     """
 
-    def __init__(self, scheduler: Any) -> None:
+    def __init__(self, scheduler: str | Client) -> None:
+        self._cores = threading.Semaphore(usable_cores())
         self._own_client = not isinstance(scheduler, Client)
-        self._client = _connect(scheduler) if self._own_client else scheduler
+        self._client = scheduler if isinstance(scheduler, Client) else _connect(scheduler)
         self._address = self._client.scheduler.address if self._client.scheduler else scheduler
         try:
             self._check_ready()
@@ -89,41 +92,25 @@ class Cluster:
                 f"The Dask scheduler at {self._address} went away or dropped the work. Run again."
             ) from error
 
-    def keep(self, calls: Sequence[Call], title: str | None = None) -> list[Future]:
-        futures: list[Future] = []
-        here = ThreadPoolExecutor(usable_cores())
-        try:
-            with self._explained(), progress.bar(title, len(calls)) as advance:
-                for function, *arguments in here.map(_without_counts, calls):
-                    handles = [argument for argument in arguments if isinstance(argument, Future)]
-                    task = _Task(function, [... if isinstance(a, Future) else a for a in arguments])
-                    futures.append(self._client.submit(task, *handles, pure=False))
-                for future in as_completed(futures, loop=self._client.loop):
-                    if future.status in ("error", "cancelled"):
-                        future.result()
-                    advance()
-        except BaseException:
-            for future in futures:
-                future.release()
-            raise
-        finally:
-            here.shutdown(wait=False, cancel_futures=True)
-        return futures
-
-    def run(self, calls: Sequence[Call]) -> list[Any]:
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
         with self._explained():
-            return self._client.gather(self.keep(calls))
+            return self._submit(function, *arguments).result()
 
-    def fill(self, targets: Sequence[Arrays], calls: Sequence[Call]) -> None:
-        for own, results in zip(targets, self.run(calls), strict=True):
-            copy_into(own, results)
+    def keep(self, function: Callable[..., tuple[object, T]], *arguments: object) -> tuple[Handle, T]:
+        with self._explained():
+            if _only_here(arguments[1]):
+                with self._cores:  # Scan it here, so that its counts do not travel.
+                    kept, summary = function("cpu", *arguments[1:])
+                return self._submit(itemgetter(0), [kept]), summary
+            pair = self._submit(function, *arguments)
+            return self._submit(itemgetter(0), pair), self._submit(itemgetter(1), pair).result()
 
-    def stream(self, calls: Sequence[Call]) -> Iterator[Any]:
-        wave = 2 * self.n_threads
-        for first in range(0, len(calls), wave):
-            yield from self.run(calls[first : first + wave])
+    def _submit(self, function: Callable[..., Any], *arguments: object) -> Future:
+        handles = [argument for argument in arguments if isinstance(argument, Future)]
+        task = _Task(function, [... if isinstance(argument, Future) else argument for argument in arguments])
+        return self._client.submit(task, *handles, pure=False)
 
-    def everywhere(self, function: Callable[[], Any]) -> list[Any]:
+    def everywhere(self, function: Callable[[], T]) -> list[T]:
         with self._explained():
             answers = list(self._client.run(function, on_error="return").values())
         answers = [answer for answer in answers if not isinstance(answer, OSError)] or answers  # lost workers
@@ -148,7 +135,7 @@ class Cluster:
             clients_log.removeFilter(drop)
 
 
-def _connect(scheduler: Any) -> Client:
+def _connect(scheduler: str) -> Client:
     is_file = isinstance(scheduler, str | os.PathLike) and os.fspath(scheduler).endswith(".json")
     try:
         if is_file:
@@ -177,15 +164,7 @@ class _Task:
         return self.function(*(next(rest) if argument is ... else argument for argument in self.arguments))
 
 
-def _without_counts(call: Call) -> Call:
-    """Scan here a block that only this process can reach, so that only its panel travels."""
-    if call[0] is scan_block:
-        _, _, block, *rest = call
-        in_memory = isinstance(block, MemoryBlock) and not on_device(block.data)
-        if in_memory or isinstance(getattr(block, "matrix", None), Transposed):
-            return _panel, scan_block("cpu", block, *rest)
-    return call
-
-
-def _panel(scanned: Any) -> Any:
-    return scanned
+def _only_here(block: object) -> bool:
+    """Whether only this process can reach a block."""
+    in_memory = isinstance(block, MemoryBlock) and not on_device(block.data)
+    return in_memory or isinstance(getattr(block, "matrix", None), Transposed)

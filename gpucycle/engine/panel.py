@@ -4,84 +4,99 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle.backends import Backend, load_backend
+from gpucycle.backends import load_backend
 from gpucycle.backends.rows import Rows
-from gpucycle.engine.scan import Scanned
+from gpucycle.engine.scheduler import Handle
 from gpucycle.engine.spill import fetch
-from gpucycle.engine.threads import Arrays, Call, Scheduler
+from gpucycle.engine.workers import Workers
+
+if TYPE_CHECKING:
+    from gpucycle.backends.protocol import Backend
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What one reader left with each block. It lasts as long as its workers."""
+
+    workers: Workers
+    spans: Sequence[slice]
+    """The cells of each block."""
+    handles: Sequence[Handle]
+    reader: int
+
+    def call(self, block: int, function: Callable[..., T], *arguments: object) -> T:
+        """Run ``function(backend, kept, *arguments)`` where that block is."""
+        where = self.workers.device.kind, self.handles[block], self.reader
+        return self.workers.scheduler.call(_on_block, function, *where, *arguments)
+
+
+def _on_block(function: Callable[..., T], device: str, kept: list[object], reader: int, *rest: object) -> T:
+    return function(load_backend(device), fetch(kept[reader]), *rest)
 
 
 @dataclass
 class Panel:
-    """Every analysis reads this, not the store. It lasts as long as its engine."""
+    """Analyses that need genes' counts after the read take them from here, not from the store."""
 
-    totals: NDArray[np.float64]
-    """Each cell's sum over all genes."""
-    detected: NDArray[np.int32]
-    """Each cell's number of genes with counts."""
+    kept: Kept
     n_slots: int
-    spans: Sequence[slice]
-    """The cells of each block."""
-    _handles: Sequence[Any]
-    _tap: int
-    _scheduler: Scheduler
-    _device: str
     tapped: list[Any] = field(default_factory=list)
     """For each further tap of the read: its results by block, or its own panel."""
 
-    def fill(
-        self, targets: Sequence[Arrays], function: Callable[..., Arrays], *per_cell: NDArray[Any]
-    ) -> None:
-        """Call ``function(backend, rows, *parts of per_cell)`` on each block, where its rows are.
+    @property
+    def spans(self) -> Sequence[slice]:
+        return self.kept.spans
 
-        The arrays that it returns are copied into that block's ``targets``.
-        """
-        self._scheduler.fill(targets, self._calls(function, per_cell))
+    @cached_property
+    def totals(self) -> NDArray[np.float64]:
+        """Each cell's sum over all genes."""
+        return np.concatenate(list(self._each(_per_cell, lambda _: ("totals",))))
 
-    def map(self, function: Callable[..., Any], *per_cell: NDArray[Any]) -> list[Any]:
+    @cached_property
+    def detected(self) -> NDArray[np.int32]:
+        """Each cell's number of genes with counts."""
+        return np.concatenate(list(self._each(_per_cell, lambda _: ("detected",))))
+
+    def map(self, function: Callable[..., T], *per_cell: NDArray[Any]) -> list[T]:
         """Call ``function(rows, *parts of per_cell)`` on each block, with the rows in NumPy arrays."""
-        return self._scheduler.run(self._calls(_OnHost(function), per_cell))
-
-    def _calls(self, function: Callable[..., Any], per_cell: Arrays) -> list[Call]:
-        return [
-            (_on_block, function, self._device, handle, self._tap, *(array[span] for array in per_cell))
-            for handle, span in zip(self._handles, self.spans, strict=True)
-        ]
+        return list(self._each(_on_host, lambda span: (function, *(array[span] for array in per_cell))))
 
     def blocks(self) -> Iterator[Rows]:
         """Bring each block's rows to the host in turn."""
-        for handle in self._handles:
-            yield self._scheduler.run([(_on_block, _take, self._device, handle, self._tap, None)])[0]
+        return self._each(_take, lambda _: (None,))
 
     def take(self, cells: NDArray[np.integer]) -> Rows:
         """Copy the rows of some cells, given in rising order, to the host."""
-        edges = np.searchsorted(cells, [span.start for span in self.spans] + [len(self.totals)])
-        calls = [
-            (_on_block, _take, self._device, handle, self._tap, cells[first:last] - span.start)
-            for handle, span, first, last in zip(self._handles, self.spans, edges, edges[1:], strict=False)
-            if first < last or span.start == 0
-        ]
-        return Rows.concatenate(self._scheduler.run(calls))
+
+        def within(span: slice) -> tuple[NDArray[np.integer]]:
+            return (cells[slice(*np.searchsorted(cells, [span.start, span.stop]))] - span.start,)
+
+        return Rows.concatenate(list(self._each(_take, within)))
+
+    def _each(
+        self, function: Callable[..., T], arguments: Callable[[slice], tuple[object, ...]]
+    ) -> Iterator[T]:
+        def one(block: int) -> T:
+            return self.kept.call(block, function, *arguments(self.spans[block]))
+
+        return self.kept.workers.stream(one, range(len(self.spans)))
 
 
-@dataclass(frozen=True)
-class _OnHost:
-    function: Callable[..., Any]
+def _per_cell(backend: Backend, rows: Rows, name: str) -> NDArray[Any]:
+    return backend.get(rows.arrays[name])
 
-    def __call__(self, backend: Backend, rows: Rows, *per_cell: Any) -> Any:
-        return self.function(backend.to_host(rows), *per_cell)
+
+def _on_host(backend: Backend, rows: Rows, function: Callable[..., T], *per_cell: object) -> T:
+    return function(backend.to_host(rows), *per_cell)
 
 
 def _take(backend: Backend, rows: Rows, cells: NDArray[np.integer] | None) -> Rows:
     return backend.to_host(rows, cells)
-
-
-def _on_block(function: Callable[..., Any], device: str, scanned: Scanned, tap: int, *rest: Any) -> Any:
-    kept = scanned.kept[tap]
-    assert kept is not None
-    return function(load_backend(device), fetch(kept), *rest)

@@ -1,24 +1,46 @@
-"""The task that reads one block."""
+"""The task that reads one block, and what may be taken from it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.backends import load_backend
 from gpucycle.backends.rows import Rows, ScanPlan, Selection
-from gpucycle.engine.spill import Shelf, Spilled
-from gpucycle.io.types import Block
+from gpucycle.engine.scheduler import Call
+from gpucycle.engine.spill import Shelf
+from gpucycle.io.types import Block, Piece
 
 if TYPE_CHECKING:
-    from gpucycle.atlas import Source
+    from gpucycle.backends.protocol import Backend
 
-Columns = Sequence[NDArray[np.integer]]
-"""For each source of the atlas, the column of each chosen gene, or -1."""
+Columns = Sequence[NDArray[np.integer] | Selection]
+"""For each source of the atlas, the column of each chosen gene or -1, or else a selection of its columns."""
+
+
+class Span(NamedTuple):
+    """The cells of one block."""
+
+    source: int
+    cells: slice
+    """Rows of the atlas."""
+
+
+class Reader(Protocol):
+    """Takes something from each block of a read."""
+
+    @property
+    def columns(self) -> Columns: ...
+
+    def step(self, span: Span) -> Call:
+        """A function and its further arguments, to call as ``function(backend, rows, ...)``.
+
+        It returns a pair: what stays with the block, and what comes back to the driver.
+        """
 
 
 @dataclass(frozen=True)
@@ -33,42 +55,38 @@ class Tap:
     reduce: Callable[..., Any] | None = None
     per_cell: Sequence[NDArray[Any]] = ()
 
-
-class Scanned(NamedTuple):
-    """A block's scan. For each tap, either its result is in ``reduced`` or its rows are in ``kept``."""
-
-    totals: NDArray[np.float64]
-    detected: NDArray[np.int32]
-    reduced: list[Any]
-    kept: list[Rows | Spilled | None]
+    def step(self, span: Span) -> Call:
+        return (_reduce, self.reduce, *(a[span.cells] for a in self.per_cell)) if self.reduce else (_keep,)
 
 
-def plan_scan(source: Source, columns: Sequence[NDArray[np.integer]]) -> ScanPlan:
-    selections = [Selection.of(np.asarray(chosen), source.matrix.shape[1]) for chosen in columns]
-    where = source.location or "the AnnData"
-    return ScanPlan(where, source.matrix.name, source.start, source.values, source.genes.counted, selections)
+def _keep(backend: Backend, rows: Rows) -> tuple[Rows, None]:
+    return backend.keep(rows), None
+
+
+def _reduce(backend: Backend, rows: Rows, reduce: Callable[..., Any], *per_cell: object) -> tuple[None, Any]:
+    return None, reduce(backend.to_host(rows), *per_cell)
+
+
+@dataclass
+class Skipped:
+    """Stands for a block without a selected cell. It has no entries, and reads nothing."""
+
+    start: int
+    stop: int
+
+    def pieces(self) -> Iterator[Piece]:
+        yield Piece(
+            np.zeros(self.stop - self.start + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
+        )
 
 
 def scan_block(
-    device: str, block: Block, plan: ScanPlan, reducers: Sequence[Any], shelf: Shelf | None
-) -> Scanned:
-    """``reducers`` has, for each selection, None to keep its rows, or a function and its other arguments."""
+    device: str, block: Block, plan: ScanPlan, steps: Sequence[Call], shelf: Shelf | None
+) -> tuple[list[object], list[Any]]:
+    """For each reader, what stays with the block, and what goes back to the driver."""
     backend = load_backend(device)
-    selected, totals, detected = backend.scan(block, plan)
-    scanned = Scanned(totals, detected, [None] * len(reducers), [None] * len(reducers))
-    for tap, (rows, reducer) in enumerate(zip(selected, reducers, strict=True)):
-        if reducer:
-            reduce, per_cell = reducer
-            scanned.reduced[tap] = reduce(backend.to_host(rows), *per_cell)
-        else:
-            rows = backend.keep(rows)
-            scanned.kept[tap] = shelf.put(rows) if shelf else rows
-    return scanned
-
-
-def sums_of(scanned: Scanned) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-    return scanned.totals, scanned.detected
-
-
-def reduced_of(scanned: Scanned, tap: int) -> Any:
-    return scanned.reduced[tap]
+    pairs = [
+        step(backend, rows, *rest)
+        for rows, (step, *rest) in zip(backend.scan(block, plan), steps, strict=True)
+    ]
+    return [shelf.put(kept) if shelf else kept for kept, _ in pairs], [summary for _, summary in pairs]

@@ -1,52 +1,65 @@
-"""Keep the panel in memory while it is small, and the rest in a scratch file."""
+"""Keep what blocks leave in memory while it is small, and the rest in a scratch file."""
 
 from __future__ import annotations
 
+import pickle
 import tempfile
 import threading
-from dataclasses import dataclass, replace
-from typing import IO
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
 
-from gpucycle.backends.rows import Rows
+from gpucycle.backends.rows import DeviceArray, Rows
 from gpucycle.errors import GpucycleError
 
-PANEL_MEMORY = 2**30
+MEMORY = 2**28
+
+
+def arrays_in(kept: object) -> Iterator[DeviceArray]:
+    """The arrays of rows, or of nested tuples and lists."""
+    if isinstance(kept, Rows | tuple | list):
+        for part in kept.arrays.values() if isinstance(kept, Rows) else kept:
+            yield from arrays_in(part)
+    elif hasattr(kept, "nbytes"):
+        yield kept
 
 
 class Shelf:
-    """Where one process keeps rows. The file has no name, so it is gone however the process ends."""
+    """Where one process keeps them. The file has no name, so it is gone however the process ends."""
 
     def __init__(self) -> None:
-        self._room = PANEL_MEMORY
+        self._room = MEMORY
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
 
-    def put(self, rows: Rows) -> Rows | Spilled:
-        if not isinstance(rows.values, np.ndarray):
-            return rows
+    def put(self, kept: object) -> object:
+        """Return ``kept``, or what :func:`fetch` turns back into it. Arrays on a GPU stay there."""
+        arrays = list(arrays_in(kept))
+        if not all(isinstance(array, np.ndarray) for array in arrays):
+            return kept
+        size = sum(array.nbytes for array in arrays)
         with self._lock:
-            if rows.nbytes <= self._room:
-                self._room -= rows.nbytes
-                return rows
+            if size <= self._room:
+                self._room -= size
+                return kept
             try:
                 self._file = self._file or tempfile.TemporaryFile(prefix="gpucycle-")  # noqa: SIM115
                 offset = self._file.seek(0, 2)
-                for array in (rows.slots, rows.values):
-                    np.save(self._file, array)
+                pickle.dump(kept, self._file, protocol=5)
             except OSError as error:
                 raise GpucycleError(
                     f"Cannot write scratch data in {tempfile.gettempdir()}: {error}. "
                     "Set TMPDIR to a folder with more room."
                 ) from error
-        return Spilled(self, offset, replace(rows, slots=None, values=None))
+        return Spilled(self, offset)
 
-    def get(self, spilled: Spilled) -> Rows:
+    def get(self, offset: int) -> Any:
         assert self._file is not None
         with self._lock:
-            self._file.seek(spilled.offset)
-            return replace(spilled.rest, slots=np.load(self._file), values=np.load(self._file))
+            self._file.seek(offset)
+            return pickle.load(self._file)
 
     def close(self) -> None:
         with self._lock:
@@ -58,8 +71,7 @@ class Shelf:
 class Spilled:
     shelf: Shelf
     offset: int
-    rest: Rows
 
 
-def fetch(kept: Rows | Spilled) -> Rows:
-    return kept.shelf.get(kept) if isinstance(kept, Spilled) else kept
+def fetch(kept: object) -> Any:
+    return kept.shelf.get(kept.offset) if isinstance(kept, Spilled) else kept

@@ -15,9 +15,10 @@ from gpucycle.io.frames import Column, Frame, lazy, names_of, ranged
 from gpucycle.io.pages import Pages
 
 
-def parquet_frame(path: str | os.PathLike[str], index: str) -> Frame:
+def parquet_frame(path: str | os.PathLike[str] | pa.NativeFile, index: str, name: str | None = None) -> Frame:
     """The columns of a file, of which ``index`` names the rows. Dictionary columns are categoricals."""
-    with reading(str(path)):
+    name = name or str(path)
+    with reading(name):
         metadata = pq.read_metadata(path)
         with pq.ParquetFile(path, metadata=metadata) as file:
             schema = file.schema_arrow
@@ -25,11 +26,11 @@ def parquet_frame(path: str | os.PathLike[str], index: str) -> Frame:
     groups = {start: k for k, start in enumerate(accumulate([0, *sizes[:-1]])) if sizes and sizes[k]}
 
     def read_group(key: str, start: int) -> pa.Array:
-        with reading(f"{key} of {path}"), pq.ParquetFile(path, metadata=metadata) as file:
+        with reading(f"{key} of {name}"), pq.ParquetFile(path, metadata=metadata) as file:
             return file.read_row_group(groups[start], [key], use_threads=False)[key].combine_chunks()
 
     def open_column(key: str) -> Column:
-        with reading(str(path)):
+        with reading(name):
             kind = schema.field(key).type
         if not pa.types.is_dictionary(kind):
             pages = Pages(lambda start, _: read_group(key, start), metadata.num_rows, list(groups))

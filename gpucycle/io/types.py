@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
 
@@ -72,5 +71,6 @@ class Values:
 class Labels:
     """A categorical column. A code of -1 is a missing label."""
 
-    codes: NDArray[np.int32]
+    codes: NDArray[Any]
+    """Int32, or int8 for a few categories."""
     categories: list[str]

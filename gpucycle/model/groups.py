@@ -1,130 +1,90 @@
-"""Each group's figures, from the per-cell columns alone."""
+"""Each group's figures, from its sums. Every share is a plain mean over cells, so groups add up."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle.backends import Backend
-from gpucycle.io.types import Labels
-from gpucycle.model import mixture
-from gpucycle.model.method import CUTS, PHASES, WINDOW
+from gpucycle.backends.tables import ONE, GroupSum
+from gpucycle.model.moments import Floats
+from gpucycle.model.rules import PHASES
 
+Sums = NDArray[np.int64]
+"""Groups by :class:`GroupSum`. Further columns are ignored."""
 _Z = 1.959964
-_CELLS_AT_ONCE = 2**15
-"""Few enough for NumPy's temporaries to stay in cache."""
-_N_ANGLES, _N_SPREADS, _WIDEST = 256, 64, np.pi / np.sqrt(3)
 
 
-class GroupFigures:
-    """Prepares the ``cc_`` columns once, for any number of groupings.
+class Index(NamedTuple):
+    value: Floats
+    """The mean of the cells' scores. In a small or shallow group it can lie a little outside 0 to 1."""
+    n: NDArray[np.int64]
+    """The cells that it is a mean over."""
+    variance: Floats
+    """Of one cell's score."""
 
-    With the marker columns, each group's cycling fraction is fitted to its own cells, and its index adds up
-    their probabilities. Without them, as under ``--preset tricycle``, the index is the paper's count.
+
+@np.errstate(invalid="ignore", divide="ignore")
+def proliferative_index(sums: Sums, *, counted: bool) -> Index:
+    """With ``counted``, as in tricycle, it is the share of cells in the paper's window of θ."""
+    if counted:
+        share = sums[:, GroupSum.N_WINDOW] / sums[:, GroupSum.N_SCORED]
+        return Index(share, sums[:, GroupSum.N_SCORED], share * (1 - share))
+    n = sums[:, GroupSum.N_JUDGED]
+    mean = sums[:, GroupSum.INDEX] / (ONE * n)
+    return Index(mean, n, np.maximum(sums[:, GroupSum.INDEX_SQUARED] / (ONE * n) - mean**2, 0))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def figures(sums: Sums, *, counted: bool) -> dict[str, NDArray[np.number]]:
+    """The columns of ``groups.csv`` that follow from the kernels' sums."""
+    own = proliferative_index(sums, counted=counted)
+    cycling = np.clip(sums[:, GroupSum.SCORE] / (ONE * sums[:, GroupSum.N_JUDGED]), 0, 1)
+    index = np.clip(own.value, 0, np.fmin(cycling, 1))
+    # Wilson's interval takes each cell as a certain yes or no. Scores vary more, and the excess is added.
+    low, high = _wilson(index, own.n, _Z)
+    excess = _Z * np.sqrt(np.maximum(own.variance - index * (1 - index), 0) / own.n)
+    phases = sums[:, GroupSum.N_G0 : GroupSum.N_G2M + 1]
+    n_placed = phases[:, 1:].sum(axis=1)
+    shares = phases.T / phases.sum(axis=1)
+    if not counted:  # Where no cell could be judged, G1 includes G0.
+        shares[0, own.n == 0] = np.nan
+    return {
+        "n_cells": sums[:, GroupSum.N_CELLS],
+        "n_scored": sums[:, GroupSum.N_SCORED],
+        "cycling_fraction": cycling,
+        "proliferative_index": index,
+        "ci_low": np.maximum(index - np.hypot(index - low, excess), 0),
+        "ci_high": np.minimum(index + np.hypot(high - index, excess), 1),
+        "theta_window_fraction": sums[:, GroupSum.N_WINDOW] / sums[:, GroupSum.N_SCORED],
+        **{f"fraction_{phase}": share for phase, share in zip(PHASES, shares, strict=True)},
+        "marker_activity": sums[:, GroupSum.MARKERS] / sums[:, GroupSum.EXPECTED],
+        "mean_x": sums[:, GroupSum.X] / (ONE * n_placed),
+        "mean_y": sums[:, GroupSum.Y] / (ONE * n_placed),
+    }
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def over_replicates(
+    index: Floats, whole: Index, replicates: Index, owner: NDArray[np.integer]
+) -> tuple[Floats, Floats, NDArray[np.int64]]:
+    """An interval of Korn and Graubard's kind, and each group's number of replicates. One gives no interval.
+
+    The spread of its replicates says how many independent cells a group is worth. ``owner`` has the group
+    of each replicate.
     """
+    from scipy.special import stdtrit
 
-    def __init__(self, cells: Mapping[str, Any], replicate: Labels | None, backend: Backend) -> None:
-        theta = cells["cc_theta"]
-        in_window = (theta > WINDOW[0]) & (theta < WINDOW[1])
-        self._state = ((cells["cc_phase"].codes + 1) * 2 + in_window).astype(np.int16)
-        self._backend, self._replicate = backend, replicate
-        self._evidence = None
-        if "cc_marker_counts" in cells:
-            bins, marks = self._evidence = np.empty(len(theta), np.int16), np.empty((len(theta), 2), np.uint8)
-            for first in range(0, len(theta), _CELLS_AT_ONCE):
-                own = slice(first, first + _CELLS_AT_ONCE)
-                bins[own] = mixture.encode(cells["cc_marker_counts"][own], cells["cc_marker_expected"][own])
-                marks[own, 0] = _past_g1(theta[own], cells["cc_theta_sd"][own])
-                marks[own, 1] = np.fmax(cells["cc_cycling"][own] * 255 + 0.5, 0)
-
-    def __call__(self, group: NDArray[np.int32], n_groups: int) -> dict[str, NDArray[Any]]:
-        """The numeric columns of ``groups.csv``. Cells of group -1 count in nothing."""
-        with np.errstate(invalid="ignore", divide="ignore"):
-            counts, n, cycling, index, doubt = self._estimate(group, n_groups)
-            low, high = _wilson(index, n, _Z)
-            low, high = index - np.hypot(index - low, _Z * doubt), index + np.hypot(high - index, _Z * doubt)
-            replicates = {}
-            if self._replicate is not None:
-                wide_low, wide_high, replicates["n_replicates"] = self._by_replicate(
-                    group, n_groups, index, n
-                )
-                low, high = np.minimum(low, wide_low), np.maximum(high, wide_high)
-            shares = counts[:, 1:].sum(axis=2).T / n
-            return {
-                "n_cells": counts.sum(axis=(1, 2)),
-                "n_scored": n,
-                "cycling_fraction": cycling,
-                "proliferative_index": index,
-                "ci_low": np.maximum(low, 0),
-                "ci_high": np.minimum(high, 1),
-                "theta_window_fraction": counts[:, :, 1].sum(axis=1) / n,
-                **{f"fraction_{phase}": share for phase, share in zip(PHASES, shares, strict=True)},
-                **replicates,
-            }
-
-    def _estimate(self, group: NDArray[np.int32], n_groups: int) -> tuple[NDArray[Any], ...]:
-        """Counts by phase and window, cells scored, cycling fraction, index, and its non-binomial error."""
-        counts = self._backend.count_groups(group, self._state, n_groups, 10).reshape(n_groups, 5, 2)
-        n = counts[:, 1:].sum(axis=(1, 2))
-        if self._evidence is None:
-            return counts, n, np.full(n_groups, np.nan), counts[:, :, 1].sum(axis=1) / n, np.zeros(n_groups)
-        fit = mixture.fit(group, n_groups, *self._evidence)
-        return (
-            counts,
-            n,
-            fit.cycling,
-            fit.proliferating,
-            np.sqrt(fit.doubt) * fit.proliferating / (fit.cycling + 1e-300),
-        )
-
-    def _by_replicate(self, group: NDArray[np.int32], n_groups: int, index: Any, n: Any) -> tuple[Any, ...]:
-        """The interval of Korn and Graubard's kind, and each group's replicates. One replicate gives none.
-
-        The spread of the replicates' indices says how many independent cells a group is worth.
-        """
-        from scipy.special import stdtrit
-
-        assert self._replicate is not None
-        width, counted = len(self._replicate.categories), (group >= 0) & (self._replicate.codes >= 0)
-        keys = (group.astype(np.int64) * width + self._replicate.codes)[counted]
-        pair = np.full(len(group), -1, np.int32)
-        if n_groups * width <= 2**24:
-            occurs = np.bincount(keys, minlength=1) > 0
-            pairs, pair[counted] = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[keys]
-        else:
-            pairs, pair[counted] = np.unique(keys, return_inverse=True)
-        _, size, _, own, _ = self._estimate(pair, len(pairs))
-        owner, own, size = (values[size > 0] for values in (pairs // max(width, 1), own, size))
-        k, cells, total = (np.bincount(owner, values, n_groups) for values in (None, size, size * own))
-        squares = np.bincount(owner, (size * (own - (total / cells)[owner])) ** 2, n_groups)
-        worth = np.fmin(index * (1 - index) / (squares / cells**2 * k / (k - 1)), n)
-        return *_wilson(index, np.maximum(worth, np.minimum(k, n)), stdtrit(k - 1, 0.975)), k
+    filled = replicates.n > 0
+    owner, own, size = owner[filled], replicates.value[filled], replicates.n[filled]
+    k, cells, total = (np.bincount(owner, values, len(index)) for values in (None, size, size * own))
+    squares = np.bincount(owner, (size * (own - (total / cells)[owner])) ** 2, len(index))
+    worth = np.fmin(index * (1 - index) / (squares / cells**2 * k / (k - 1)), whole.n)
+    return *_wilson(index, np.maximum(worth, np.minimum(k, whole.n)), stdtrit(k - 1, 0.975)), k
 
 
-def _wilson(share: Any, n: Any, z: Any) -> tuple[Any, Any]:
+def _wilson(share: Floats, n: NDArray[np.number], z: Floats | float) -> tuple[Floats, Floats]:
     z2 = z**2 / n
     middle, half = share + z2 / 2, np.sqrt(z2 * share * (1 - share) + z2**2 / 4)
     return np.minimum((middle - half) / (1 + z2), share), np.maximum((middle + half) / (1 + z2), share)
-
-
-def _past_g1(theta: NDArray[np.float32], spread: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """255 times the probability that a cell, if it cycles, is in S, G2 or M."""
-    row = np.fmin(spread * np.float32(_N_SPREADS / _WIDEST), _N_SPREADS - 1).astype(np.int16)
-    column = np.fmin(theta * np.float32(_N_ANGLES / (2 * np.pi)), _N_ANGLES - 1).astype(np.int16)
-    return _window_table().ravel()[(row * _N_ANGLES + column).astype(np.intp)]
-
-
-@cache
-def _window_table() -> NDArray[np.uint8]:
-    """Spreads by angles. The error of θ is taken as von Mises, matched to the angle of a noisy point."""
-    angles = (np.arange(_N_ANGLES) + 0.5) * 2 * np.pi / _N_ANGLES
-    clarity = ((np.arange(_N_SPREADS)[:, None] + 0.5) * _WIDEST / _N_SPREADS) ** -2 - _WIDEST**-2
-    error = np.exp(np.sqrt(clarity * (clarity + 1)) * (np.cos(angles - angles[0]) - 1))
-    start, _, end = CUTS
-    inside = (angles >= start) & (angles < end)
-    shifted = inside[(np.arange(_N_ANGLES)[:, None] + np.arange(_N_ANGLES)) % _N_ANGLES]
-    return np.rint(255 * (error @ shifted) / error.sum(axis=1, keepdims=True)).astype(np.uint8)

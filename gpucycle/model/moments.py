@@ -1,29 +1,28 @@
-"""What ``log2(2 * count + 1)``, the value that is projected, comes to for a gene's expected count."""
+"""The mean and variance of ``log2(2 * count + 1)``, the value that is projected, at an expected count."""
 
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-DEEPEST = 10_000
-"""Deeper cells are scaled down to this many molecules: beyond it, their noise is not that of counting."""
-SCALE = 2.0
-"""Counts are multiplied by this before the log: a pseudo-count of a half."""
-_FIRST, _LAST, _STEP = -14.0, 8.0, 1 / 16
+Floats = NDArray[np.float64]
+
+DISPERSION = 2.0
+"""The size of the negative binomial that a gene's count follows in cells at one place in the cycle."""
+_FIRST, _LAST, _STEP = -14.0, 8.0, 1 / 8
 
 
 class Moments(NamedTuple):
-    mean: NDArray[np.float64]
-    slope: NDArray[np.float64]
-    """Of the mean against the natural log of the expected count."""
-    variance: NDArray[np.float64]
+    mean: Floats
+    slope: Floats
+    """Of the mean, against the natural log of the expected count."""
+    variance: Floats
 
 
-def moments(log_expected: NDArray[np.float64]) -> Moments:
-    """For negative-binomial counts of size 2."""
+def moments(log_expected: Floats) -> Moments:
     at = (np.clip(log_expected, _FIRST, _LAST) - _FIRST) / _STEP
     below = at.astype(np.intp)
     mean, slope, variance = (row[below] + (at - below) * step[below] for row, step in _tables())
@@ -31,12 +30,13 @@ def moments(log_expected: NDArray[np.float64]) -> Moments:
 
 
 @cache
-def _tables() -> list[tuple[Any, Any]]:
-    log_mean = np.arange(_FIRST, _LAST + 1.5 * _STEP, _STEP)
-    counts: NDArray[np.float64] = np.append(np.arange(20), np.round(20 * 1.05 ** np.arange(160)))
-    mean = np.exp(log_mean)[:, None]
-    mass = (counts + 1) * np.gradient(counts) * np.exp(counts * np.log(mean / (mean + 2)))
+def _tables() -> list[tuple[Floats, Floats]]:
+    """Each moment on a grid of log means, and its steps. Large counts are summed in widening bins."""
+    mean = np.exp(np.arange(_FIRST, _LAST + 1.5 * _STEP, _STEP))[:, None]
+    counts = np.append(np.arange(20), np.round(20 * 1.05 ** np.arange(160)))
+    ways = np.cumprod(np.append(1, 1 + (DISPERSION - 1) / np.arange(1, counts[-1] + 1)))[counts.astype(int)]
+    mass = ways * np.gradient(counts) * np.exp(counts * np.log(mean / (mean + DISPERSION)))
     mass /= mass.sum(axis=1, keepdims=True)
-    value = np.log2(SCALE * counts + 1)
-    first, second = (mass * value).sum(axis=1), (mass * value**2).sum(axis=1)
+    value = np.log2(2 * counts + 1)
+    first, second = mass @ value, mass @ value**2
     return [(row, np.diff(row)) for row in (first, np.gradient(first, _STEP), second - first**2)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,56 +11,87 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle.model.moments import DEEPEST, moments
+from gpucycle.backends.tables import Role
+from gpucycle.genes import canonical
+from gpucycle.model.moments import Floats, moments
 from gpucycle.references import Reference
 
 BUILTIN = Path(__file__).parent / "data" / "builtin.json"
-FORMAT, VERSION = "gpucycle-profile", 1
+FORMAT, VERSION = "gpucycle-profile", 2
+DEEP = 10_000
+"""The number of molecules of the cell for which genes are weighted."""
+_BY_GENE = ("role", "cycling", "resting", "waves", "weights")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Profile:
-    """Arrays with one row for each of ``genes``. ``scripts/learn_reference.py`` makes it."""
+    """Arrays with one row for each of ``genes``. ``scripts/learn_reference.py`` makes the built-in one."""
 
     genes: list[str]
-    cycling: NDArray[np.float64]
+    role: NDArray[np.uint8]
+    cycling: Floats
     """The gene's share of a cycling cell's molecules, averaged over the cycle."""
-    resting: NDArray[np.float64]
-    """Its share in resting cells."""
-    waves: NDArray[np.float64]
-    """The coefficients of cos θ and sin θ in the natural log of its share."""
-    marker: NDArray[np.bool_]
-    """Whether it counts as evidence of cycling."""
-    histone: NDArray[np.bool_]
+    resting: Floats
+    """Its share of a resting cell's."""
+    waves: Floats
+    """The coefficients of x and y in the natural log of its share."""
+    weights: Floats
+    """What its logged count adds to a cell's level, and to its two projections."""
+    centre: tuple[float, float] = (0.0, 0.0)
+    """The point that evidence is measured from. There, the middle of the cycle usually lies."""
+    name: str = "builtin"
+    given: bool = False
+    """Whether the projections are a user's axes. Those are taken as they are, and have no known centre."""
     record: dict[str, Any] = field(default_factory=dict)
     """What it was learned from."""
-
-    def information(self, level: NDArray[np.float64], waves: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Genes by 2 by 2: what each gene says of (cos θ, sin θ) in a deep cell."""
-        _, slope, variance = moments(np.log(level * DEEPEST))
-        return (slope**2 / (variance + slope))[:, None, None] * waves[:, :, None] * waves[:, None, :]
-
-    def as_reference(self) -> Reference:
-        """Orthonormal weights for log-normalised counts, as tricycle's are."""
-        loadings = self.waves * moments(np.log(self.cycling * DEEPEST)).slope[:, None]
-        u, _, vt = np.linalg.svd(loadings, full_matrices=False)
-        return Reference("builtin", self.genes, u @ vt, self.record)
 
     def take(self, rows: NDArray[np.intp]) -> Profile:
         """The same for some of the genes."""
         arrays = {name: getattr(self, name)[rows] for name in _BY_GENE}
         return replace(self, genes=[self.genes[row] for row in rows], **arrays)
 
+    def used(self) -> Profile:
+        """The genes that have a role or a weight, with the cycle's genes first."""
+        periodic = self.waves.any(axis=1) | (self.role == Role.MARKER)
+        return self.take(np.append(np.flatnonzero(periodic), np.flatnonzero(~periodic & (self.role > 0))))
+
+    def as_reference(self) -> Reference:
+        """Orthonormal weights for log-normalised counts, as tricycle's are."""
+        periodic = self.take(np.flatnonzero(self.waves.any(axis=1)))
+        loadings = periodic.waves * moments(np.log(periodic.cycling * DEEP)).slope[:, None]
+        u, _, vt = np.linalg.svd(loadings, full_matrices=False)
+        return Reference(self.name, periodic.genes, u @ vt, self.record)
+
+    def with_axes(self, reference: Reference) -> Profile:
+        """The reference's genes and axes, followed by the genes that tell cycling cells from resting ones.
+
+        The steady genes then give a cell's level, as its total does in tricycle.
+        """
+        row_of = {gene: row for row, gene in enumerate(self.genes)}
+        rows = [row_of.pop(canonical(reference.orthologs.get(gene, gene)), -1) for gene in reference.genes]
+        added = [row for row in row_of.values() if self.role[row]]
+        joined, known = self.take(np.array(rows + added)), np.array(rows + added) >= 0
+        usual = np.median(self.cycling[self.role == Role.STEADY])
+        role, level = joined.role * known, np.where(known, joined.cycling, usual)
+        axes = np.vstack([reference.weights, np.zeros((len(added), 2))])
+        return Profile(
+            [*reference.genes, *joined.genes[len(rows) :]],
+            role,
+            level,
+            np.where(known, joined.resting, usual),
+            axes / moments(np.log(level * DEEP)).slope[:, None],
+            np.column_stack([role == Role.STEADY, axes]),
+            name=reference.name,
+            given=True,
+        )
+
     def save(self, path: Path) -> None:
         """Write JSON with one line for each gene."""
-        head = {"format": FORMAT, "version": VERSION, "record": self.record}
+        head = {"format": FORMAT, "version": VERSION, "record": self.record, "centre": self.centre}
         columns = zip(self.genes, *(getattr(self, name).tolist() for name in _BY_GENE), strict=True)
         rows = ",\n".join(f"  {json.dumps(row)}" for row in columns)
         text = json.dumps(head | {"columns": ["gene", *_BY_GENE], "rows": []}, indent=1)
         path.write_text(text.replace('"rows": []', f'"rows": [\n{rows}\n ]') + "\n", encoding="utf-8")
-
-
-_BY_GENE = [f.name for f in fields(Profile) if f.name not in ("genes", "record")]
 
 
 @cache
@@ -68,6 +99,9 @@ def load_profile(path: Path = BUILTIN) -> Profile:
     content = json.loads(path.read_bytes())
     if (content["format"], content["version"]) != (FORMAT, VERSION):
         raise ValueError(f"{path} is not version {VERSION} of {FORMAT}")
-    columns = dict(zip(content["columns"], zip(*content["rows"], strict=True), strict=True))
-    arrays: dict[str, Any] = {name: np.array(columns[name]) for name in _BY_GENE}
-    return Profile(list(columns["gene"]), **arrays, record=content["record"])
+    genes, role, *columns = zip(*content["rows"], strict=True)
+    cycling, resting, waves, weights = (np.array(column, float) for column in columns)
+    centre, record = tuple(content["centre"]), content["record"]
+    return Profile(
+        list(genes), np.array(role, np.uint8), cycling, resting, waves, weights, centre, record=record
+    )

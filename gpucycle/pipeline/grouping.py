@@ -1,20 +1,28 @@
-"""``--groupby``: cross the keys, and stack the tables of ``groups.csv``."""
+"""``--groupby``: gather each block's sums by group, and stack the tables of ``groups.csv``."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle.backends import load_backend
+from gpucycle.atlas import CellTable
+from gpucycle.atlas.stacked import strides
+from gpucycle.backends.tables import ONE, GroupSum
 from gpucycle.errors import GpucycleError, unknown, warn
-from gpucycle.io.types import Labels
-from gpucycle.model.groups import GroupFigures
+from gpucycle.model import groups
+from gpucycle.pipeline.crossing import Codes, KeyedSums, Keys, cross_codes
+from gpucycle.pipeline.options import GroupBy
+from gpucycle.results.schema import GROUP_COLUMNS, GROUP_EXTRAS, GROUP_FIGURES, PUBLISHED, free_name
 
-GroupBy = str | Sequence[str | Sequence[str]] | None
 MOST_GROUPS = 200_000
+_OUTSIDE, _FEWEST_PLACED = 1.5, 30
+"""Cycling cells whose mean lies this many radii from the origin are outside their batch's ring."""
+_TOTAL, _WEIGHT, _RADIUS, _CAUTIONS = range(len(GroupSum), len(GroupSum) + 4)
+"""The sums that the host adds to the kernels'. The last is the first of one count for each caution."""
 
 
 def parse_groupby(groupby: GroupBy, known: Collection[str]) -> list[list[str]]:
@@ -36,78 +44,149 @@ def _listed(keys: Any) -> list[Any]:
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
 
-def cross(
-    labels: Sequence[Labels], selected: NDArray[np.bool_] | None = None
-) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-    """Number the combinations that occur, with missing labels last.
+class Context(NamedTuple):
+    """What a run says of all its groups."""
 
-    Returns each cell's group (-1 if not selected) and, groups by keys, the codes of each group.
-    """
-    group: NDArray[Any] = np.zeros(1, np.int32)
-    codes = np.zeros((1, 0), np.int64)
-    for key in labels:
-        width = len(key.categories) + 1
-        size = len(codes) * width
-        pair = key.codes if key.codes.min() >= 0 else np.where(key.codes < 0, width - 1, key.codes)
-        if len(codes) > 1:
-            pair = group.astype(np.int64) * width + pair
-        chosen = pair if selected is None else pair[selected]
-        if size <= 2**24:
-            occurs = np.zeros(size, bool)
-            occurs[chosen] = True
-            used = np.flatnonzero(occurs)
-            group = pair if len(used) == size else np.maximum(np.cumsum(occurs, dtype=np.int32) - 1, 0)[pair]
-        else:
-            used = np.unique(chosen)
-            group = np.minimum(np.searchsorted(used, pair), len(used) - 1)
-        codes = np.column_stack([codes[used // width], (used + 1) % width - 1])
-    return (group if selected is None else np.where(selected, group, -1)).astype(np.int32, copy=False), codes
+    method: str
+    batches: Sequence[Mapping[str, Any]]
+    """As in ``run.json``."""
+    cautions: Sequence[str]
+    """The labels of ``cc_caution``."""
+
+
+class Finest(NamedTuple):
+    """A block's cells, grouped by every label at once. All tables are sums of these groups."""
+
+    group: Codes
+    keys: Keys
+    """Each group's batch, its caution, and its codes of ``Groupings.keys``."""
 
 
 class Groupings:
-    """The groups of each table, settled before the counts are read."""
+    """The tables of a run. Any thread may add a block to them."""
 
-    def __init__(
-        self,
-        tables: Sequence[Sequence[str]],
-        labels: Mapping[str, Labels],
-        selected: NDArray[np.bool_] | None,
-    ) -> None:
-        self._labels, self._selected = labels, selected
-        self._tables = [(keys, *cross([labels[key] for key in keys], selected)) for keys in tables]
-        self._keys = list(dict.fromkeys(key for keys in tables for key in keys))
-        for keys, _, codes in self._tables:
-            if len(codes) > MOST_GROUPS:
-                raise GpucycleError(
-                    f"--groupby {','.join(keys)} gives {len(codes):,} groups, and the limit is "
-                    f"{MOST_GROUPS:,}. Group by a column of labels, not of measurements or cell names."
-                )
-        for key in self._keys:
-            own = labels[key].codes
-            if n_missing := np.count_nonzero((own if selected is None else own[selected]) < 0):
-                warn(f"{n_missing:,} cells have no {key}. They are counted in rows where it is blank.")
+    def __init__(self, cells: CellTable, tables: Sequence[Sequence[str]], replicate: str | None) -> None:
+        self.tables, self._replicate = [list(keys) for keys in tables], replicate
+        self._named = list(dict.fromkeys(key for keys in tables for key in keys))
+        self.keys = list(dict.fromkeys([*self._named, *([replicate] if replicate else [])]))
+        self.categories = {key: cells.categories(key) for key in self.keys}
+        for keys in self.tables:
+            if math.prod(len(self.categories[key]) + 1 for key in keys) > MOST_GROUPS:
+                _check_size(cells, keys)
+        last = [2 + self.keys.index(replicate)] if replicate else []
+        self._columns = [[2 + self.keys.index(key) for key in keys] + last for keys in [[], *tables]] + [[0]]
+        self._sums = [KeyedSums() for _ in self._columns]
 
-    def table(
-        self, cells: Mapping[str, Any], replicate: Labels | None, device: str = "cpu"
-    ) -> dict[str, Any]:
-        """The columns of ``groups.csv``, from the ``cc_`` columns of ``cells.parquet``."""
-        figures = GroupFigures(cells, replicate, load_backend(device))
-        everyone = np.zeros(len(cells["cc_theta"]), np.int32)
-        if self._selected is not None:
-            everyone[~self._selected] = -1
-        parts = [figures(everyone, 1), *(figures(group, len(codes)) for _, group, codes in self._tables)]
-        groupby = ["all"]
-        names: dict[str, list[str | None]] = {key: [None] for key in self._keys}
-        for keys, _, codes in self._tables:
-            groupby += [",".join(keys)] * len(codes)
+    def finest(
+        self, batch: Codes, caution: Codes, labels: Mapping[str, Codes], selected: NDArray[np.bool_] | None
+    ) -> Finest:
+        return Finest(
+            *cross_codes([batch, caution, *(labels[key] for key in self.keys)], len(batch), selected)
+        )
+
+    def add(self, finest: Finest, sums: groups.Sums, totals: NDArray[np.float64], context: Context) -> None:
+        """``totals`` has the total counts of each scored cell, and 0 for the others."""
+        batch, caution = finest.keys[:, 0], finest.keys[:, 1]
+        facts = [
+            [own.get(name) or 0 for name in ("weight_found", "radius")] for own in (*context.batches, {})
+        ]
+        weight, radius = np.rint(ONE * np.array(facts)).astype(np.int64)[batch].T
+        n_scored, n_placed = (
+            sums[:, GroupSum.N_SCORED],
+            sums[:, GroupSum.N_G1 : GroupSum.N_G2M + 1].sum(axis=1),
+        )
+        total = np.bincount(finest.group + 1, np.rint(totals), len(sums) + 1)[1:].astype(np.int64)
+        by_caution = n_scored[:, None] * (caution[:, None] == np.arange(len(context.cautions)))
+        sums = np.column_stack([sums, total, weight * n_scored, radius * n_placed, by_caution])
+        for columns, table in zip(self._columns, self._sums, strict=True):
+            table.add(finest.keys[:, columns], sums)
+
+    def by_batch(self, context: Context) -> dict[int, dict[str, Any]]:
+        """The figures of each batch that has selected cells."""
+        keys, sums = self._sums[-1].total()
+        figures = _figures(sums, context)
+        return {
+            batch: {name: own[row] for name, own in figures.items()}
+            for row, (batch,) in enumerate(keys.tolist())
+        }
+
+    def table(self, context: Context) -> dict[str, Any]:
+        """The columns of ``groups.csv``."""
+        groupby: list[str] = []
+        names: dict[str, list[str | None]] = {key: [] for key in self._named}
+        parts, n_missing = [], {}
+        for keys, table in zip([[], *self.tables], self._sums, strict=False):
+            codes, figures = self._summarise(*table.total(), context)
+            parts.append(figures)
+            groupby += [",".join(keys) or "all"] * len(codes)
             for key, column in names.items():
-                own = codes[:, keys.index(key)].tolist() if key in keys else [-1] * len(codes)
-                column += [self._labels[key].categories[code] if code >= 0 else None for code in own]
-        numbers = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        taken = {"groupby", *numbers}
-        return {"groupby": groupby, **{free_name(key, taken): names[key] for key in names}, **numbers}
+                own = codes[:, keys.index(key)] if key in keys else np.full(len(codes), -1)
+                column += [self.categories[key][code] if code >= 0 else None for code in own.tolist()]
+                if key in keys:
+                    n_missing[key] = figures["n_cells"][own < 0].sum()
+        for key, n in n_missing.items():
+            if n:
+                warn(f"{n:,} cells have no {key}. They are counted in rows where it is blank.")
+        present = [name for name in (*GROUP_FIGURES, *GROUP_EXTRAS[:-1]) if name in parts[0]]
+        return {
+            "groupby": groupby,
+            **{free_name(key, GROUP_COLUMNS): column for key, column in names.items()},
+            **{name: np.concatenate([part[name] for part in parts]) for name in present},
+            "caution": [text for part in parts for text in part["caution"]],
+        }
+
+    def _summarise(self, keys: Keys, sums: groups.Sums, context: Context) -> tuple[Keys, dict[str, Any]]:
+        if not self._replicate:
+            return keys, _figures(sums, context)
+        owner, codes = cross_codes(list(keys[:, :-1].T), len(keys))  # The keys are sorted.
+        whole, named = np.add.reduceat(sums, np.searchsorted(owner, np.arange(len(codes)))), keys[:, -1] >= 0
+        figures = _figures(whole, context)
+        both = (
+            groups.proliferative_index(own, counted=context.method == PUBLISHED)
+            for own in (whole, sums[named])
+        )
+        low, high, n = groups.over_replicates(
+            figures["proliferative_index"], next(both), next(both), owner[named]
+        )
+        for row in np.flatnonzero((n < 2) & np.isfinite(figures["proliferative_index"])):
+            figures["caution"][row] = figures["caution"][row] or "An interval needs two replicates."
+        wider = {
+            "ci_low": np.minimum(figures["ci_low"], low),
+            "ci_high": np.maximum(figures["ci_high"], high),
+        }
+        return codes, figures | wider | {"n_replicates": n}
 
 
-def free_name(key: str, taken: Collection[str]) -> str:
-    """The name of a user's column in an output table that has columns of its own."""
-    return f"obs_{key}" if key in taken or key.startswith("cc_") else key
+@np.errstate(invalid="ignore", divide="ignore")
+def _figures(sums: groups.Sums, context: Context) -> dict[str, Any]:
+    figures: dict[str, Any] = groups.figures(sums, counted=context.method == PUBLISHED)
+    n_scored, n_placed = sums[:, GroupSum.N_SCORED], sums[:, GroupSum.N_G1 : GroupSum.N_G2M + 1].sum(axis=1)
+    figures["mean_counts"] = sums[:, _TOTAL] / n_scored
+    figures["weight_found"] = np.where(sums[:, _WEIGHT] > 0, sums[:, _WEIGHT] / (ONE * n_scored), np.nan)
+    reasons: list[list[str]] = [[] for _ in sums]
+    for row in np.flatnonzero(n_scored == 0):
+        reasons[row].append("No cell has enough counts to be scored.")
+    for row, column in np.argwhere(sums[:, _CAUTIONS:]):
+        n, label = sums[row, _CAUTIONS + column], context.cautions[column]
+        reasons[row].append(
+            f"{label.capitalize()}." if n == n_scored[row] else f"{n:,} cells are left out: {label}."
+        )
+    distance, radius = np.hypot(figures["mean_x"], figures["mean_y"]), sums[:, _RADIUS] / (ONE * n_placed)
+    for row in np.flatnonzero((n_placed >= _FEWEST_PLACED) & (radius > 0) & (distance > _OUTSIDE * radius)):
+        reasons[row].append(
+            "Its cycling cells lie outside their batch's ring: a strong arrest, or another protocol."
+        )
+    return figures | {"caution": [" ".join(own) or None for own in reasons]}
+
+
+def _check_size(cells: CellTable, keys: Sequence[str]) -> None:
+    occurring = KeyedSums()
+    for rows in strides(cells.n_cells):
+        columns = [cells.codes(key, rows) for key in keys]
+        own = cross_codes(columns, len(columns[0]), cells.where(rows) if cells.where else None)[1]
+        occurring.add(own, np.zeros((len(own), 1), np.int64))
+        if len(occurring.total()[0]) > MOST_GROUPS:
+            raise GpucycleError(
+                f"--groupby {','.join(keys)} gives more than the limit of {MOST_GROUPS:,} groups. Group by a "
+                "column of labels, not of measurements or cell names."
+            )

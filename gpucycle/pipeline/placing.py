@@ -1,181 +1,209 @@
-"""Apply a method to an atlas: find its genes, batches and library sizes, read it, and place its cells."""
+"""The steps of a run, in their order: plan the batches, gather the evidence, calibrate, and finish."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpucycle.atlas import Atlas, Source
-from gpucycle.atlas.totals import check_totals, find_library
-from gpucycle.engine import Engine, Panel, Tap
-from gpucycle.errors import GpucycleError, listing, warn
-from gpucycle.genes import Genes, Match, match
-from gpucycle.io.arrow import to_strings
+from gpucycle.atlas import Condition
+from gpucycle.backends import tables
+from gpucycle.engine import Engine, Tap, Workers
+from gpucycle.errors import warn
 from gpucycle.io.types import Labels
-from gpucycle.model import Batches, Method
-from gpucycle.model.published import Published
-from gpucycle.pipeline.grouping import cross
+from gpucycle.model.calibration import Calibration
+from gpucycle.model.cautions import CAUTIONS
+from gpucycle.model.moments import Floats
+from gpucycle.model.rules import PHASES, WINDOW
+from gpucycle.pipeline.calibrating import Earlier, calibrate, verdicts
+from gpucycle.pipeline.counts import Opened, open_counts, read_counts
+from gpucycle.pipeline.crossing import Codes
+from gpucycle.pipeline.evidence import Gathered, Loaded
+from gpucycle.pipeline.grouping import Context, Groupings
+from gpucycle.pipeline.options import Options
+from gpucycle.pipeline.stored import Joined
+from gpucycle.pipeline.units import ONE_BATCH, Batches, Units, spot_columns, study_columns
+from gpucycle.results import schema
+from gpucycle.results.columns import Column
+
+if TYPE_CHECKING:
+    from gpucycle.backends.protocol import Backend
 
 logger = logging.getLogger("gpucycle")
-
-# Published whole-transcriptome matrices keep more genes than this, even after filtering.
-_WHOLE_TRANSCRIPTOME = 7_000
-
-
-class Placed(NamedTuple):
-    panel: Panel
-    batches: Batches
-    cells: dict[str, Any]
-    """The ``cc_`` columns of ``cells.parquet``."""
-    record: dict[str, Any]
-    """What the method has to say in ``run.json``."""
+T = TypeVar("T")
 
 
 class Placing:
-    """Checks all that it can when made, before the counts are read."""
+    """Checks all that it can when it is made, before any counts are read."""
 
-    def __init__(self, atlas: Atlas, method: Method, batch: str | None, library_size: str | None) -> None:
-        self.method = method
-        self.batch = None if batch is None else atlas.labels(batch)
-        self._library_size, self.library = find_library(
-            atlas, library_size, as_given=isinstance(method, Published)
+    def __init__(self, source: Opened | Joined, options: Options) -> None:
+        self.source, self._options = source, options
+        selected: Condition | None
+        if isinstance(source, Joined):
+            self.cells, self.method, selected = source.cells, source.method, source.selected
+            sizes, own_keys, finds_batches = source.sizes, source.keys, True
+        else:
+            self.cells, self.method, selected = source.atlas, source.reading.method, source.atlas.where
+            sizes = [own.matrix.shape[0] for own in source.atlas.sources]
+            finds_batches = source.reading.finds_batches
+            own_keys = spot_columns(self.cells) if finds_batches else []
+        self._control = (
+            None if options.control is None else self.cells.condition(options.control, "--control")
         )
-        has_library = library_size is not None or self.library is not None
-        self._matches = _match_all(atlas, method)
-        self.inputs = [
-            _check_genes(source, found, method, has_library=has_library)
-            for source, found in zip(atlas.sources, self._matches, strict=True)
+        earlier = (
+            None if options.calibration is None else Earlier(options.calibration, self.method, self.cells)
+        )
+        studies = study_columns(self.cells) if finds_batches else []
+        together = options.batch == ONE_BATCH and ONE_BATCH not in self.cells.columns()
+        keys = earlier.keys if earlier else [] if together else [options.batch] if options.batch else studies
+        self.label_keys = list(dict.fromkeys([*keys, *studies]))
+        """The columns that a result keeps, so that it can be joined with others."""
+        self.units = Units(self.cells, sizes, [*self.label_keys, *own_keys], selected)
+        if isinstance(source, Joined):
+            protocols = source.protocols(self.units)
+        else:
+            by_source = source.reading.protocols(source.atlas)
+            protocols = [by_source[number] for number in self.units.source]
+        self._fixed: list[Calibration] | None = None
+        if earlier:
+            self.batches, self._fixed = earlier.for_units(self.units, protocols)
+        else:
+            protocols = [""] * len(protocols) if together and finds_batches else protocols
+            self.batches = self.units.batches(keys, protocols, chosen=options.batch is not None)
+
+    @classmethod
+    def of_counts(cls, inputs: object, options: Options) -> Placing:
+        """``inputs`` may also be an atlas that is open already."""
+        return cls(open_counts(inputs, options), options)
+
+    def gather(self, workers: Workers, taps: Sequence[Tap] = ()) -> Gathered:
+        if isinstance(self.source, Joined):
+            return self.source.gather(workers, self.units)
+        assert isinstance(workers, Engine)
+        return read_counts(self.source, workers, self.units, self.batches, taps)
+
+    def calibrate(self, gathered: Gathered) -> Placed:
+        found = self._fixed or calibrate(gathered, self.units, self.batches, self._control)
+        if (shift := self._options.center) is not None:
+            found = [
+                own._replace(origin=(own.origin[0] + shift[0], own.origin[1] + shift[1])) for own in found
+            ]
+        return Placed(gathered, self.units, self.batches, found)
+
+    def run(self, workers: Workers, taps: Sequence[Tap] = ()) -> Placed:
+        """Read the atlas once, also for ``taps``, and calibrate it."""
+        return self.calibrate(self.gather(workers, taps))
+
+
+class Block(NamedTuple):
+    """A block's results, on the driver."""
+
+    cells: slice
+    columns: dict[str, Column]
+    """The ``cc_`` columns of ``cells.parquet``."""
+    labels: dict[str, Codes]
+    """Of the keys that it was grouped by."""
+    batch: Codes
+
+
+class Placed:
+    """Calibrated evidence. It is turned into each cell's columns a block at a time."""
+
+    def __init__(self, gathered: Gathered, units: Units, batches: Batches, found: list[Calibration]) -> None:
+        self.gathered, self.batches, self._units = gathered, batches, units
+        of_unit, n_scored = batches.of_unit, gathered.n_scored
+        origin, log_odds = np.array([own.origin for own in found]), np.array([own.log_odds for own in found])
+        self._placing = tables.Placing(origin[of_unit], log_odds[of_unit], verdicts(gathered))
+        present = np.unique(gathered.caution[gathered.caution >= 0])
+        self._caution = np.where(gathered.caution < 0, -1, np.searchsorted(present, gathered.caution))
+        for number in present:
+            caution, n = CAUTIONS[number], n_scored[gathered.caution == number].sum()
+            warn(f"Figures are left blank for {n:,} cells, because {caution.label}. {caution.advice}")
+        if n_foreign := gathered.record.get("n_other_genome"):
+            logger.info("Not scored: %s cells that belong mostly to another genome", f"{n_foreign:,}")
+        weight = np.bincount(of_unit, n_scored * gathered.weight) / np.maximum(
+            np.bincount(of_unit, n_scored), 1
+        )
+        records = [
+            {"batch": name, "labels": labels, **own._asdict(), "weight_found": round(share, 4)}
+            for name, labels, own, share in zip(
+                batches.names, batches.labels, found, weight.tolist(), strict=True
+            )
         ]
+        self.context = Context(gathered.method.name, records, [CAUTIONS[number].label for number in present])
+        self._names = [own["batch"] for own in records]
 
-    def run(self, engine: Engine, taps: Sequence[Tap] = ()) -> Placed:
-        """Read the atlas once, also for ``taps``, and place its cells."""
-        return self.place(engine, self.read(engine, taps))
+    @property
+    def tapped(self) -> Sequence[Any]:
+        return self.gathered.tapped
 
-    def read(self, engine: Engine, taps: Sequence[Tap]) -> Panel:
-        return engine.scan([found.columns for found in self._matches], taps)
+    def blocks(
+        self, groupings: Groupings, then: Callable[[Block], T], title: str | None = None
+    ) -> Iterator[T]:
+        """Finish each block, add it to ``groupings``, and give what ``then`` makes of it, in order."""
+        blocks = range(len(self.gathered.spans))
+        return self.gathered.workers.stream(lambda block: then(self._finish(block, groupings)), blocks, title)
 
-    def place(self, engine: Engine, panel: Panel) -> Placed:
-        atlas = engine.atlas
-        check_totals(atlas, panel.totals)
-        library, usable = panel.totals, panel.totals > 0
-        if atlas.selected is not None:
-            usable &= atlas.selected
-        if self.library is not None:
-            library = self.library
-            _check_library(atlas, str(self._library_size), library, panel.totals)
-            usable &= np.isfinite(library) & (library > 0)
-        if not usable.any():
-            raise GpucycleError("No selected cell has any counts. Check the input, --layer and --where.")
-        batches = _make_batches(atlas, self._matches, self.batch, usable)
-        placement = self.method.place(engine, panel, batches, library)
-        record = placement.record | {"totals_from": self._library_size}
-        return Placed(panel, batches, placement.columns | {"cc_total_counts": library}, record)
+    def cells(self) -> tuple[dict[str, Any], Codes]:
+        """The ``cc_`` columns of all cells at once, and their batches, for the analyses that need them so."""
+        blocks = list(self.blocks(Groupings(self._units.cells, [], None), lambda block: block))
+        columns: dict[str, Any] = {}
+        for name, first in blocks[0].columns.items():
+            parts: list[Any] = [block.columns[name] for block in blocks]
+            if isinstance(first, Labels):
+                columns[name] = Labels(np.concatenate([part.codes for part in parts]), first.categories)
+            else:
+                columns[name] = np.concatenate(parts)
+        return columns, np.concatenate([block.batch for block in blocks])
 
+    def _finish(self, block: int, groupings: Groupings) -> Block:
+        span, cells, method = self.gathered.spans[block], self._units.cells, self.gathered.method
+        local = self._units.of(span)
+        selected = None if self._units.selected is None else local.unit >= 0
+        batch, caution = (
+            np.append(by_unit[local.numbers], -1).astype(np.int32)[local.unit]
+            for by_unit in (self.batches.of_unit, self._caution)
+        )
+        labels = {key: cells.codes(key, span.cells) for key in groupings.keys}
+        finest = groupings.finest(batch, caution, labels, selected)
+        placing = tables.Placing._make(by_unit[local.numbers] for by_unit in self._placing)
+        done, totals = self.gathered.call(
+            block, local, _finish, finest.group, len(finest.keys), placing, method.rules
+        )
+        theta = done.calls[tables.Call.THETA]
+        scored = theta == theta
+        groupings.add(finest, done.sums, np.where(scored, totals, 0), self.context)
 
-def _match_all(atlas: Atlas, method: Method) -> list[Match]:
-    """Inputs that share a list of genes are matched once."""
-    lists = {id(source.genes): source.genes for source in atlas.sources}
-    found = {key: match(own, method.genes, exact=method.exact, ids=method.ids) for key, own in lists.items()}
-    return [found[id(source.genes)] for source in atlas.sources]
-
-
-def _check_genes(source: Source, found: Match, method: Method, *, has_library: bool) -> dict[str, Any]:
-    """Refuse an input that lacks the method's genes, or return its record for ``run.json``."""
-    present = found.columns >= 0
-    weight, n_found = method.weight_found(present), int(present.sum())
-    where, n_genes = source.location or "The AnnData", source.matrix.shape[1]
-    if not n_found or (weight < method.least_weight and found.species == "other"):
-        cell_names = to_strings(source.obs.index()[:100_000])
-        if np.count_nonzero(match(Genes({"": cell_names}), method.genes).columns >= 0) > n_found + 10:
-            raise GpucycleError(
-                f"{where} has genes as its rows and cells as its columns. Transpose it, as with adata.T."
+        active = (
+            (theta > WINDOW[0]) & (theta < WINDOW[1]) if method.name == schema.PUBLISHED else done.phase > 1
+        )
+        known: dict[str, Column] = {
+            **{name: done.calls[row] for name, row in schema.CALLS.items()},
+            **{name: done.evidence[row] for name, row in schema.EVIDENCE.items()},
+            schema.TOTAL: totals,
+            schema.PHASE: Labels(done.phase, PHASES),
+            schema.PROLIFERATING: np.minimum(done.phase, active, dtype=np.int8),
+        }
+        columns = {name: known[name] for name in schema.CELL_COLUMNS[method.name]}
+        if len(self._names) > 1:
+            columns[schema.BATCH] = Labels(batch, self._names)
+        if self.context.cautions:
+            columns[schema.CAUTION] = Labels(
+                np.where(scored, caution, np.int32(-1)), list(self.context.cautions)
             )
-        seen = "; ".join(f"{column}: {listing(names[:3])}" for column, names in source.genes.names.items())
-        raise GpucycleError(
-            f"{where} has {n_found} of the reference's {len(present)} genes. Its names are like {seen}. "
-            "Expected are human or mouse symbols (TOP2A, Top2a) or Ensembl ids (ENSG…, ENSMUSG…). Name the "
-            "right column of var with --gene-column, or for another species make a reference with "
-            "`gpucycle learn`."
-        )
-    if weight < method.least_weight:
-        raise GpucycleError(
-            f"{where} has too few reference genes: {n_found} of {len(present)}, with {weight:.0%} of the "
-            f"weight where {method.least_weight:.0%} is needed. It lacks {listing(found.missing, 6)}. Use "
-            "the matrix with all genes, from before any selection of variable genes (try --layer raw)."
-        )
-    if len(found.doubled) > max(20, n_found / 2):
-        raise GpucycleError(
-            f"{where} has two columns for most reference genes, such as {found.doubled[0]}. That comes of "
-            "joining data sets of two species, or with two kinds of gene name, and would leave one's cells "
-            "without counts. Give them as separate inputs, or keep one set of genes. If two columns of "
-            "var disagree, name the right one with --gene-column."
-        )
-    if found.species == "other" and method.reference_name in ("builtin", "tricycle"):
-        warn(
-            f"{where} has gene names unlike human or mouse ones, which were matched by their "
-            "letters alone. For another species, `gpucycle learn` makes a reference of its own."
-        )
-    if n_genes < _WHOLE_TRANSCRIPTOME and not has_library and source.values.kind != "logged":
-        warn(
-            f"{where} has only {n_genes:,} genes, so its totals may be partial. If obs has the whole "
-            "totals, name that column with --library-size."
-        )
-    logger.info(
-        "Genes: %d of %d (%s, by %s), with %.0f%% of the weight",
-        *(n_found, len(present), found.species, found.identifier, 100 * weight),
-    )
-    return {
-        "source": source.label,
-        "location": source.location,
-        "matrix": source.matrix.name,
-        "values": source.values.kind,
-        "n_cells": source.matrix.shape[0],
-        "n_genes": n_genes,
-        "species": found.species,
-        "identifier": found.identifier,
-        "genes_found": n_found,
-        "genes_wanted": len(present),
-        "weight_found": weight,
-        "genes_missing": found.missing,
-    }
+        if selected is not None:
+            columns[schema.SELECTED] = selected.view(np.int8)
+        return Block(span.cells, columns, labels, batch)
 
 
-def _make_batches(
-    atlas: Atlas, matches: Sequence[Match], batch: Labels | None, usable: NDArray[np.bool_]
-) -> Batches:
-    """The user's batches, split between inputs that cannot be normalised together."""
-    kinds = [source.values.kind.replace("recoverable", "counts") for source in atlas.sources]
-    traits = [(kind, (found.columns >= 0).tobytes()) for kind, found in zip(kinds, matches, strict=True)]
-    first_alike = np.array([traits.index(trait) for trait in traits], np.int32)
-    sizes = [source.matrix.shape[0] for source in atlas.sources]
-    labels, several = [source.label for source in atlas.sources], bool(first_alike.any())
-    if batch is None and not several:
-        codes, keys = np.zeros(atlas.n_cells, np.int32), np.zeros((1, 1), int)
-    else:
-        alike = Labels(np.repeat(first_alike, sizes), labels)
-        codes, keys = cross([alike] if batch is None else [alike, batch])
-    names = []
-    for source, *own in keys.tolist():
-        parts = [batch.categories[own[0]] if own[0] >= 0 else "(no label)"] if batch else []
-        names.append(" in ".join(parts + [labels[source]] * several) or "all")
-    present = np.array([found.columns >= 0 for found in matches])[keys[:, 0]]
-    codes = codes if usable.all() else np.where(usable, codes, np.int32(-1))
-    return Batches(codes, names, present, [kinds[source] for source in keys[:, 0]])
-
-
-def _check_library(atlas: Atlas, key: str, library: NDArray[np.float64], totals: NDArray[np.float64]) -> None:
-    """Refuse a column that cannot be the cells' totals, such as size factors or logs."""
-    for source in atlas.sources:
-        own = slice(source.start, source.start + source.matrix.shape[0])
-        if (
-            source.values.kind in ("counts", "binary", "recoverable")
-            and np.mean(library[own] < 0.5 * totals[own]) > 0.5
-        ):
-            raise GpucycleError(
-                f"--library-size {key} is far below the counts in {source.matrix.name} for most cells. "
-                "Name a column of total counts per cell, or leave the option out."
-            )
+def _finish(
+    backend: Backend,
+    loaded: Loaded,
+    group: Codes,
+    n_groups: int,
+    placing: tables.Placing,
+    rules: tables.Rules,
+) -> tuple[tables.Finished, Floats]:
+    return backend.finish(loaded.evidence, group, n_groups, placing, rules), loaded.totals

@@ -1,119 +1,171 @@
-"""New group tables from a finished result, without the counts."""
+"""New group tables from the columns that a result stores, without the counts."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from gpucycle.atlas.annotations import read_annotations
-from gpucycle.errors import GpucycleError, recording_warnings, unknown
-from gpucycle.io.arrow import to_labels
-from gpucycle.io.limits import check_limit
+from gpucycle.atlas import CellTable
+from gpucycle.backends.cpu.place import tally
+from gpucycle.backends.tables import Call, Evidence
+from gpucycle.errors import GpucycleError, recording_warnings
+from gpucycle.io.arrow import to_labels, to_numpy
+from gpucycle.io.formats import open_contents
 from gpucycle.io.types import Labels
-from gpucycle.pipeline.grouping import GroupBy, Groupings, free_name, parse_groupby
-from gpucycle.results.columns import to_arrow
+from gpucycle.model.rules import CUTS, WINDOW
+from gpucycle.pipeline.crossing import Codes
+from gpucycle.pipeline.grouping import Context, Groupings, parse_groupby
+from gpucycle.pipeline.options import GroupBy, PathLike
+from gpucycle.progress import Stopwatch
+from gpucycle.results import schema
+from gpucycle.results.columns import TableMaker
 from gpucycle.results.folder import check_out
-from gpucycle.results.result import Result, read_result
+from gpucycle.results.reading import read_result
+from gpucycle.results.result import Result, WriteReport, make_result
 
 if TYPE_CHECKING:
     import pandas as pd
 
-PathLike = str | os.PathLike[str]
+
+def summed_columns(method: str) -> list[str]:
+    """The stored columns that groups' sums come from."""
+    marked = ["cc_marker_counts", "cc_marker_expected"] * (method != schema.PUBLISHED)
+    return ["cc_theta", "cc_x", "cc_y", schema.PHASE, schema.TOTAL, schema.SCORE_COLUMN[method], *marked]
 
 
-def regroup(
-    result: Result | PathLike,
-    *,
+def stored_sums(cells: pa.Table, method: str, group: Codes, n_groups: int) -> NDArray[np.int64]:
+    """Groups by ``GroupSum``, from a table with the :func:`summed_columns`, as the run's kernels gave them."""
+    calls = np.full((len(Call), len(cells)), np.nan, np.float32)
+    evidence = np.full((len(Evidence), len(cells)), np.nan, np.float32)
+    for name in summed_columns(method):
+        if name == schema.SCORE_COLUMN[method]:
+            calls[Call.SCORE] = _numbers(cells, name)
+        elif name in schema.CALLS:
+            calls[schema.CALLS[name]] = _numbers(cells, name)
+        elif name in schema.EVIDENCE:
+            evidence[schema.EVIDENCE[name]] = _numbers(cells, name)
+    phase = schema.as_phases(to_labels(cells[schema.PHASE])).codes
+    return tally(evidence, calls, phase, group, n_groups, CUTS, WINDOW)
+
+
+def _numbers(cells: pa.Table, name: str) -> NDArray[np.float64]:
+    kind = cells[name].type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind)):
+        raise GpucycleError(f"The column {name!r} has been changed to {kind}. Restore it, or annotate again.")
+    return to_numpy(cells[name].cast(pa.float64()), np.float64, np.nan)
+
+
+def add_stored(groupings: Groupings, cells: pa.Table, labels: Mapping[str, Codes], context: Context) -> None:
+    """Add some stored cells to their groups."""
+
+    def codes(name: str, known: Sequence[str], absent: int) -> Codes:
+        if name not in cells.column_names:
+            return np.full(len(cells), absent, np.int32)
+        own, number = to_labels(cells[name]), {label: k for k, label in enumerate(known)}
+        return np.array([*(number.get(label, -1) for label in own.categories), -1], np.int32)[own.codes]
+
+    batch = codes(
+        schema.BATCH, [own["batch"] for own in context.batches], 0 if len(context.batches) == 1 else -1
+    )
+    selected = (
+        to_numpy(cells[schema.SELECTED], np.bool_, False) if schema.SELECTED in cells.column_names else None
+    )
+    finest = groupings.finest(batch, codes(schema.CAUTION, context.cautions, -1), labels, selected)
+    totals = np.where(np.isnan(_numbers(cells, "cc_theta")), 0, _numbers(cells, schema.TOTAL))
+    groupings.add(finest, stored_sums(cells, context.method, finest.group, len(finest.keys)), totals, context)
+
+
+def context_of(result: Result) -> Context:
+    """Also checks that the result has the columns that its groups need."""
+    run = result.run
+    optional = {schema.SELECTED: run["parameters"]["where"], schema.CAUTION: run.get("cautions")}
+    result.require([*summed_columns(run["method"]), *(name for name, needed in optional.items() if needed)])
+    return Context(run["method"], run["batches"], run.get("cautions", []))
+
+
+def labels_of(result: Result, obs: PathLike | pd.DataFrame | None = None) -> CellTable:
+    """The labels that a result has kept, under their own names, and those of ``obs``."""
+    frame = result.frame()
+    kept = {name: read for name, read in frame.columns.items() if not name.startswith("cc_")}
+    renamed = {name[4:]: kept[name] for name in kept if schema.free_name(name[4:], ["cell"]) == name}
+    return CellTable(
+        [("result", replace(frame, columns=renamed | kept))], None if obs is None else _table_of(obs)
+    )
+
+
+def regroup_result(
+    given: Result | PathLike,
     groupby: GroupBy,
-    obs: PathLike | pd.DataFrame | None = None,
-    replicate: str | None = None,
-    out: PathLike | None = None,
-    report: bool = True,
+    obs: PathLike | pd.DataFrame | None,
+    replicate: str | None,
+    out: PathLike | None,
+    report: WriteReport | None,
 ) -> Result:
-    """Summarise a finished result by other groups, as :func:`gpucycle.annotate` would have.
-
-    Parameters
-    ----------
-    result
-        What ``annotate`` returned, or the folder that it wrote.
-    groupby
-        Columns of ``obs``, or labels that the result has kept. Each gives a table, and ``"a,b"`` crosses two.
-    obs
-        Annotations, joined by cell name: a CSV, TSV or Parquet table, a data frame, or an h5ad file or
-        Zarr store, whose ``obs`` is read.
-    replicate
-        A column of donors or samples. By default, the result's own.
-    out, report
-        Save to this folder, which may be the result's own, with or without ``report.html``.
-
-    Returns
-    -------
-    A result with the new groups in place of the old. Its cells keep their values, and gain the new labels.
-    """
     if groupby is None or not len(groupby):
         raise GpucycleError("Name the new groups with --groupby.")
-    result = result if isinstance(result, Result) else read_result(result)
+    result = given if isinstance(given, Result) else read_result(given)
     if out is not None:
-        check_out(out)
-    table, parameters = result.table, result.run["parameters"]
-    own_replicate = None if replicate else parameters.get("replicate")
-    replicate = replicate or own_replicate
-    own = [name for name in table.column_names if name == "cell" or name.startswith("cc_")]
-    several = len(result.run["inputs"]) > 1
+        check_out(out, report=report is not None)
+    context, parameters = context_of(result), result.run["parameters"]
     with recording_warnings() as warnings:
-        kept = {name: table[name] for name in table.column_names if name not in own}
-        kept = {name[4:]: kept[name] for name in kept if free_name(name[4:], own) == name} | kept
-        joined: Mapping[str, pa.ChunkedArray] = {}
-        if obs is not None:
-            joined = read_annotations(
-                _table_of(obs), table["cell"], to_labels(table["source"]) if several else None
-            )
-
-        def labels_of(key: str) -> Labels:
-            if key not in joined and key not in kept:
-                raise unknown("column", key, [*joined, *kept])
-            stays = (several and key == "source") or (key == own_replicate and key not in named)
-            labels = to_labels(kept[key] if key in kept and (stays or key not in joined) else joined[key])
-            check_limit("groups", len(labels.categories), f"The column {key!r}")
-            return labels
-
+        cells = labels_of(result, obs)
         try:
-            tables = parse_groupby(groupby, [*joined, *kept])
+            tables = parse_groupby(groupby, cells.columns())
         except GpucycleError as error:
             raise (
                 error if obs is not None else GpucycleError(f"{error} Give other columns with --obs.")
             ) from None
-        named = [key for keys in tables for key in keys]
-        keys = [*named, replicate] if replicate else named
-        labels = {key: labels_of(key) for key in dict.fromkeys(keys)}
-        cells: dict[str, Any] = {name: result.column(name) for name in own if name != "cell"}
-        selected = cells.pop("cc_selected") > 0 if "cc_selected" in cells else None
-        groups = Groupings(tables, labels, selected).table(cells, labels[replicate] if replicate else None)
+        own_replicate = None if replicate else parameters["replicate"]
+        if obs is not None and own_replicate and not any(own_replicate in keys for keys in tables):
+            cells.prefer_stored(own_replicate)
+        groupings = Groupings(cells, tables, replicate := replicate or own_replicate)
 
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    columns |= {free_name(key, own): to_arrow(column) for key, column in labels.items()}
-    origin = os.fspath(obs) if isinstance(obs, str | os.PathLike) else None if obs is None else "a data frame"
-    run = result.run | {
-        "parameters": parameters | {"groupby": tables, "replicate": replicate},
-        "regrouped": [*result.run.get("regrouped", []), {"obs": origin, "groupby": tables}],
-        "warnings": list(dict.fromkeys([*result.run["warnings"], *warnings])),
-    }
-    regrouped = Result(pa.Table.from_arrays(list(columns.values()), list(columns)), groups, run)
-    if out is not None:
-        regrouped.write(out, report=report)
-    return regrouped
+        def summarise() -> tuple[dict[str, Any], dict[str, Any]]:
+            groups = groupings.table(context)
+            origin = (
+                os.fspath(obs)
+                if isinstance(obs, str | os.PathLike)
+                else None
+                if obs is None
+                else "a data frame"
+            )
+            return groups, result.run | {
+                "parameters": parameters | {"groupby": tables, "replicate": replicate},
+                "regrouped": [*result.run.get("regrouped", []), {"obs": origin, "groupby": tables}],
+                "warnings": list(dict.fromkeys([*result.run["warnings"], *warnings])),
+            }
+
+        return make_result(
+            _relabelled(result, cells, groupings, context), summarise, out, report, Stopwatch()
+        )
 
 
-def _table_of(obs: PathLike | pd.DataFrame) -> Any:
+def _relabelled(
+    result: Result, cells: CellTable, groupings: Groupings, context: Context
+) -> Iterator[pa.Table]:
+    first, maker = 0, TableMaker()
+    for batch in result.batches(result.names):
+        rows, first = slice(first, first + len(batch)), first + len(batch)
+        labels = {key: cells.codes(key, rows) for key in groupings.keys}
+        add_stored(groupings, batch, labels, context)
+        columns: dict[str, Any] = dict(zip(batch.column_names, batch.columns, strict=True))
+        new = {
+            schema.free_name(key, ["cell"]): Labels(labels[key], groupings.categories[key]) for key in labels
+        }
+        yield maker(columns | new)
+
+
+def _table_of(obs: PathLike | pd.DataFrame) -> PathLike | pd.DataFrame | pa.Table:
     """The ``obs`` of a store. Anything else is a table already."""
     if not isinstance(obs, str | os.PathLike) or not (Path(obs).is_dir() or Path(obs).suffix == ".h5ad"):
         return obs
-    from gpucycle.io.formats import open_contents
-
     frames = [contents.obs for contents in open_contents(os.fspath(obs), None)]
     tables = [
         pa.table({"_index": f.index(), **{key: read() for key, read in f.columns.items()}}) for f in frames

@@ -16,9 +16,10 @@ from gpucycle.errors import GpucycleError, unknown
 from gpucycle.io.arrow import to_labels, to_numpy
 from gpucycle.io.frames import memory_frame
 from gpucycle.io.types import Labels
-from gpucycle.model.method import PHASES
+from gpucycle.model.rules import PHASES
 from gpucycle.pl._palette import PHASE_COLORS
-from gpucycle.results.result import Result, read_result
+from gpucycle.results.reading import read_result
+from gpucycle.results.result import Result
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -179,11 +179,11 @@ def _read(
     adata: AnnData, params: dict[str, Any], genes: Any, cells: NDArray[np.intp], groupby: str | None
 ) -> tuple[list[str], NDArray[np.float32], Any]:
     """The names and values of the genes that are there, from the matrix that SC1CC read; and the groups."""
+    from gpucycle.pipeline.options import Options
     from gpucycle.tools.all_genes import chosen_genes
-    from gpucycle.tools.positions import Options
     from gpucycle.tools.sc1cc.components import dense_expression, scale_factors
 
-    options = Options({name: params.get(name) for name in ("layer", "gene_column", "genome", "obs")})
+    options = Options.of({name: params.get(name) for name in ("layer", "gene_column", "genome", "obs")})
     atlas = options.open(adata)
     groups = None if groupby is None else atlas.labels(groupby)
     columns, names = chosen_genes(atlas, genes)

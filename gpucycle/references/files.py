@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpucycle.credentials import redact
 from gpucycle.errors import GpucycleError, listing
 from gpucycle.io.write.scratch import replacing
 from gpucycle.references import tricycle
@@ -56,7 +57,7 @@ def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
     check_reference_path(path)
     content = {"format": FORMAT, "version": VERSION, **vars(reference), "weights": reference.weights.tolist()}
     with replacing(Path(path).expanduser()) as scratch:
-        scratch.write_text(json.dumps(content, indent=1), encoding="utf-8")
+        scratch.write_text(json.dumps(redact(content), indent=1), encoding="utf-8")
 
 
 def check_reference_path(path: str | os.PathLike[str]) -> None:

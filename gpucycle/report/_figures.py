@@ -34,14 +34,13 @@ class Chart(NamedTuple):
 
 def draw_cells(result: Result) -> dict[str, Any]:
     """The pictures, from an even sample of the cells if there are many. Those with too few are left out."""
-    theta, x, y, totals = (
-        np.asarray(result.column(f"cc_{name}")) for name in ("theta", "x", "y", "total_counts")
-    )
+    cells = result.sample(["cc_theta", "cc_x", "cc_y", "cc_total_counts", "cc_phase"], _MOST_DRAWN)
+    theta, x, y, totals = (np.asarray(cells[f"cc_{name}"]) for name in ("theta", "x", "y", "total_counts"))
     scored = np.flatnonzero(np.isfinite(theta))
     if not len(scored):
         return {}
-    cycling = cast("Labels", result.column("cc_phase")).codes > 0
-    shown, turning = _sample(scored, _MOST_DRAWN), _sample(np.flatnonzero(cycling), _MOST_CHARTED)
+    cycling = cast("Labels", cells["cc_phase"]).codes > 0
+    shown, turning = scored, _sample(np.flatnonzero(cycling), _MOST_CHARTED)
     frame = Frame.around(x[shown], y[shown], origin=True)
     image = paint_theta(Pixels(x[shown], y[shown], frame, _PIXELS), theta[shown], cycling[shown])
     figures = {

@@ -1,4 +1,4 @@
-"""Per-cell columns to and from Arrow and Parquet, without importing pandas.
+"""Per-cell columns to and from Arrow and Parquet.
 
 A column is a float array with NaN for null, an int8 array for a boolean with -1 for null, another
 integer array with negative numbers for null, or :class:`Labels`.
@@ -6,7 +6,8 @@ integer array with negative numbers for null, or :class:`Labels`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,37 +19,69 @@ from gpucycle.io import arrow
 from gpucycle.io.types import Labels
 
 Column = NDArray[Any] | Labels
+ROWS = 2**17
+"""The most rows in one group of a Parquet file, and in one batch that is read from it."""
+
+
+class TableMaker:
+    """Turns blocks of the same columns into tables. Each column's labels are converted only once."""
+
+    def __init__(self) -> None:
+        self._labels: dict[str, pa.Array] = {}
+
+    def __call__(self, columns: Mapping[str, Column | pa.ChunkedArray]) -> pa.Table:
+        return pa.Table.from_arrays([self._array(*own) for own in columns.items()], names=list(columns))
+
+    def _array(self, name: str, column: Column | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        if isinstance(column, pa.ChunkedArray):
+            return column
+        if isinstance(column, Labels):
+            if name not in self._labels:
+                self._labels[name] = arrow.from_strings(column.categories)
+            return pa.DictionaryArray.from_arrays(
+                _masked(column.codes, column.codes < 0), self._labels[name], safe=False
+            )
+        missing = np.isnan(column) if column.dtype.kind == "f" else column < 0
+        return _masked(column > 0 if column.dtype == np.int8 else column, missing)
+
+
+def _masked(values: NDArray[Any], missing: NDArray[np.bool_]) -> pa.Array:
+    """Arrow reads a mask one entry at a time, so none is given where all entries are alike."""
+    n_missing = np.count_nonzero(missing)
+    if n_missing == len(values):
+        return pa.nulls(n_missing, pa.from_numpy_dtype(values.dtype))
+    return pa.array(values, mask=missing if n_missing else None)
 
 
 def to_table(columns: Mapping[str, Column | pa.ChunkedArray]) -> pa.Table:
-    arrays = [c if isinstance(c, pa.ChunkedArray) else to_arrow(c) for c in columns.values()]
-    return pa.Table.from_arrays(arrays, names=list(columns))
-
-
-def to_arrow(column: Column) -> pa.Array:
-    if isinstance(column, Labels):
-        return arrow.from_labels(column)
-    if column.dtype.kind == "f":
-        return arrow.from_numpy(column)
-    return arrow.from_numpy(column > 0 if column.dtype == np.int8 else column, column < 0)
+    return TableMaker()(columns)
 
 
 def from_arrow(column: pa.ChunkedArray) -> Column:
-    """The inverse of :func:`to_arrow`."""
+    """The inverse of :func:`to_table`, for one column."""
     kind = column.type
-    if pa.types.is_dictionary(kind):
+    if pa.types.is_dictionary(kind) or arrow.is_text(kind):
         return arrow.to_labels(column)
-    dtype, null = (f"f{kind.byte_width}", np.nan) if pa.types.is_floating(kind) else ("i8", -1)
-    dtype = "i1" if pa.types.is_boolean(kind) else dtype
-    parts = [arrow.to_numpy(chunk, dtype, null) for chunk in column.chunks]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if pa.types.is_floating(kind):
+        return arrow.to_numpy(column, f"f{kind.byte_width}", np.nan)
+    return (
+        arrow.to_numpy(column.cast(pa.int8()), np.int8, -1)
+        if pa.types.is_boolean(kind)
+        else arrow.to_numpy(column, np.int64, -1)
+    )
 
 
-def write_parquet(path: Path, table: pa.Table) -> None:
+def write_parquet(path: Path, tables: pa.Table | Iterable[pa.Table]) -> None:
     """Only labels are encoded. Measurements hardly compress, and trying would double the time."""
     import pyarrow.parquet as pq
 
-    labels = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    rest = iter([tables] if isinstance(tables, pa.Table) else tables)
+    first = next(rest)
+    labels = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
     options = {"compression": "none", "write_statistics": False, "write_batch_size": 2**14}
-    with pa.OSFile(str(path), "wb") as file:
-        pq.write_table(table, file, use_dictionary=labels, **options)
+    with (
+        pa.OSFile(str(path), "wb") as file,
+        pq.ParquetWriter(file, first.schema, use_dictionary=labels, **options) as writer,
+    ):
+        for table in chain([first], rest):
+            writer.write_table(table, ROWS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,11 +30,13 @@ def _field(value: Any) -> Any:
     return value
 
 
-def read_csv(path: Path) -> dict[str, list[str | None]]:
+def read_csv(content: bytes) -> dict[str, list[str | None]]:
     """The fields that :func:`write_csv` wrote, as text, with labels as they were given."""
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = [[_text(field) for field in row] for row in csv.reader(file)]
-    return {str(name): values for name, *values in zip(*rows, strict=True)}
+    rows = [
+        [_text(field) for field in row]
+        for row in csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+    ]
+    return {str(name): values for name, *values in zip(*filter(any, rows), strict=True)}
 
 
 def _text(field: str) -> str | None:

@@ -14,6 +14,7 @@ from gpucycle.io.write.inplace import check_writable, plain_settings, read_setti
 from gpucycle.io.write.members import storable
 from gpucycle.io.write.places import place
 from gpucycle.io.write.stamps import Stamp, stamp
+from gpucycle.results.schema import FILE_ONLY
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from gpucycle.results.columns import Column
     from gpucycle.results.result import Result
 
-_QUALIFIERS = ("theta_sd", "marker_counts", "marker_expected", "selected")
+_QUALIFIERS = ("theta_sd", "marker_counts", "marker_expected", "cycling_score", "caution", "selected")
 """Columns that only some runs write, and that would be read as facts about a later run's θ and calls."""
 _BY_OPTION = {"stages": ("stage",), "scores": ("s_score", "g2m_score", "seurat_phase")}
 _ABOUT_INPUT = ("matrix", "values", "species", "genes_found", "weight_found")
@@ -40,8 +41,8 @@ def fields_of(result: Result, key: str = "cc", cells: slice = slice(None)) -> Fi
     """The fields for some of the result's cells, with ``key`` in place of ``cc``."""
     obs = {
         key + name.removeprefix("cc"): _as_pandas(result.column(name), cells)
-        for name in result.table.column_names
-        if name.startswith("cc_")
+        for name in result.names
+        if name.startswith("cc_") and name not in FILE_ONLY
     }
     parameters = result.run["parameters"]
     parameters = parameters | {"groupby": [",".join(keys) for keys in parameters["groupby"]]}

@@ -11,7 +11,7 @@ from typing import Any
 from gpucycle.credentials import redact, safe_labels
 from gpucycle.errors import GpucycleError, listing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN, REPORT = "run.json", "report.html"
 Read = Callable[[str], bytes]
 """Gives the contents of a file in a folder, by name."""

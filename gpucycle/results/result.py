@@ -1,52 +1,112 @@
-"""A finished annotation, in memory and on disk."""
+"""A finished annotation, in memory or on disk."""
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from shutil import copyfileobj
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from gpucycle.errors import GpucycleError
+from gpucycle.credentials import redact
+from gpucycle.errors import GpucycleError, listing
+from gpucycle.io.arrow import from_labels, to_labels
+from gpucycle.io.damage import reading
+from gpucycle.io.files import open_files
+from gpucycle.io.frames import Frame, table_frame
+from gpucycle.io.parquet import parquet_frame
+from gpucycle.io.types import Labels
+from gpucycle.io.write.places import Url, place
 from gpucycle.progress import Stopwatch
-from gpucycle.results.columns import Column, from_arrow, write_parquet
-from gpucycle.results.csv import read_csv, write_csv
-from gpucycle.results.folder import FORMAT_VERSION, write_run, writing
+from gpucycle.results.columns import ROWS, Column, from_arrow, write_parquet
+from gpucycle.results.csv import write_csv
+from gpucycle.results.folder import write_run, writing
+from gpucycle.results.schema import CELLS, GROUPS, PHASE, as_phases
 
 if TYPE_CHECKING:
     import pandas as pd
 
+PathLike = str | os.PathLike[str]
+WriteReport = Callable[["Result", Path], None]
+_SMALL = 2**24
 
-@dataclass(frozen=True, repr=False, eq=False)
+
+class SavedCells:
+    """``cells.parquet`` in a result's folder.
+
+    A file that is *held* stays readable when its folder is removed or replaced. A small one is held in memory,
+    and a large one by keeping it open, except on Windows, where that would stop anyone from replacing it.
+    """
+
+    def __init__(self, folder: Path | Url, *, hold: bool, relabel: Mapping[str, str] | None = None) -> None:
+        self._where, self.name, self.relabel = folder, str(folder / CELLS), relabel or {}
+        if hold and isinstance(folder, Path):
+            if (path := folder / CELLS).stat().st_size <= _SMALL:
+                self.source = pa.BufferReader(path.read_bytes())
+            elif os.name == "posix":
+                self.source = pa.OSFile(str(path))
+
+    @cached_property
+    def source(self) -> Path | pa.NativeFile:
+        if isinstance(self._where, Path):
+            return self._where / CELLS
+        local = tempfile.TemporaryFile(prefix="gpucycle-")  # noqa: SIM115 (it lasts as long as the result)
+        with open_files(self._where).open(CELLS) as remote:
+            copyfileobj(remote, local, _SMALL)
+        return pa.PythonFile(local, "r")
+
+
 class Result:
-    """What :func:`gpucycle.annotate` returns.
+    """What :func:`gpucycle.annotate` returns. If it was saved, its cells are read when they are asked for.
 
     Attributes
     ----------
-    table
-        ``cells.parquet`` as an Arrow table: one row per input cell, in input order.
     group_columns
         ``groups.csv`` as lists of labels and arrays of numbers.
     run
-        ``run.json``: versions, parameters, device, inputs, diagnostics, warnings and times.
+        ``run.json``: versions, parameters, device, inputs, calibration, diagnostics, warnings and times.
     """
 
-    table: pa.Table
-    group_columns: dict[str, Any]
-    run: dict[str, Any]
+    def __init__(
+        self, table: pa.Table | SavedCells, group_columns: dict[str, Any], run: dict[str, Any]
+    ) -> None:
+        self._cells, self.group_columns, self.run = table, group_columns, redact(run)
 
     def __repr__(self) -> str:
-        return (
-            f"<gpucycle.Result: {len(self.table):,} cells, {len(self.group_columns['groupby']) - 1:,} groups>"
-        )
+        return f"<gpucycle.Result: {self.run['n_cells']:,} cells, {len(self.group_columns['groupby']) - 1:,} groups>"
+
+    def __reduce__(self) -> tuple[type[Result], tuple[pa.Table, dict[str, Any], dict[str, Any]]]:
+        return Result, (self.table, self.group_columns, self.run)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of the columns of ``cells.parquet``."""
+        if isinstance(self._cells, pa.Table):
+            return list(self._cells.column_names)
+        with reading(self._cells.name), pq.ParquetFile(self._cells.source) as file:
+            if (n_rows := file.metadata.num_rows) != self.run["n_cells"]:
+                raise GpucycleError(
+                    f"{self._cells.name} has {n_rows:,} rows, but the result has {self.run['n_cells']:,} cells. "
+                    "Restore the file, or annotate again. To select cells, use --where."
+                )
+            return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuse a result that has lost any of these columns."""
+        if missing := [name for name in names if name not in self.names]:
+            where = self._cells.name if isinstance(self._cells, SavedCells) else "The result"
+            raise GpucycleError(f"{where} has no column {listing(missing)}. Restore it, or annotate again.")
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """``cells.parquet`` as an Arrow table: one row per input cell, in input order."""
+        return pa.concat_tables(self.batches(self.names))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -64,63 +124,98 @@ class Result:
 
     def column(self, name: str) -> Column:
         """One column of ``cells.parquet`` in NumPy, with NaN or -1 for null."""
-        return from_arrow(self.table[name])
+        return from_arrow(pa.concat_tables(self.batches([name]))[name])
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
         """Some columns of ``cells.parquet``, a bounded number of rows at a time."""
-        for first in range(0, len(self.table), 2**17):
-            yield self.table.select(names).slice(first, 2**17)
+        self.require(names)
+        if isinstance(self._cells, pa.Table):
+            yield from (
+                self._cells.select(names).slice(first, ROWS) for first in range(0, len(self._cells), ROWS)
+            )
+            return
+        with reading(self._cells.name), pq.ParquetFile(self._cells.source) as file:
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(ROWS, [group], list(names), use_threads=False):
+                    yield _as_written(
+                        pa.table(batch).select(names).replace_schema_metadata(), self._cells.relabel
+                    )
 
-    def write(self, out: str | os.PathLike[str], *, report: bool = True) -> None:
+    def sample(self, names: Sequence[str], most: int) -> dict[str, Column]:
+        """Some columns of at most that many cells, evenly spaced."""
+        step, first, parts = -(-self.run["n_cells"] // most), 0, []
+        for batch in self.batches(names):
+            parts.append(batch.take(np.arange(-first % step, len(batch), step)))
+            first += len(batch)
+        table = pa.concat_tables(parts)
+        return {name: from_arrow(table[name]) for name in names}
+
+    def frame(self) -> Frame:
+        """The columns, to be read by range of rows."""
+        self.require(["cell"])
+        if isinstance(self._cells, pa.Table) or self._cells.relabel:
+            frame = table_frame(self.table, "cell")
+        else:
+            frame = parquet_frame(self._cells.source, "cell", self._cells.name)
+        columns = {name: read for name, read in frame.columns.items() if name in self.names}
+        several = len(self.run["inputs"]) > 1
+        return Frame(frame.length, frame.index, columns, source_column="source" if several else None)
+
+    def write(self, out: PathLike, *, report: bool = True) -> None:
         """Save to a folder. An earlier result there is replaced, and other files are left alone."""
-        with saving(self.table, out, report=report) as finish:
-            finish(self)
+        from gpucycle.report import write_report
+
+        tables, own = self.batches(self.names), (self.group_columns, self.run)
+        make_result(tables, lambda: own, out, write_report if report else None, Stopwatch())
 
 
-@contextmanager
-def saving(
-    table: pa.Table, out: str | os.PathLike[str], *, report: bool
-) -> Iterator[Callable[[Result], None]]:
-    """Write the cells on another thread, and give the function that adds the rest of their result."""
-    with writing(out) as folder, ThreadPoolExecutor(1) as writer:
-        cells = writer.submit(write_parquet, folder / "cells.parquet", table)
-
-        def finish(result: Result) -> None:
-            stopwatch = Stopwatch()
-            if report:
-                from gpucycle.report import write_report
-
-                with stopwatch("report"):
-                    write_report(result, folder / "report.html")
-            with stopwatch("write"):
-                write_csv(folder / "groups.csv", result.group_columns)
-                cells.result()
-            write_run(folder, {**result.run, "seconds": result.run["seconds"] | stopwatch.seconds})
-
-        yield finish
+def _as_written(table: pa.Table, relabel: Mapping[str, str]) -> pa.Table:
+    """Undo what saving the file again may have done to the phases, and rename inputs."""
+    if PHASE in table.column_names:
+        table = table.set_column(
+            table.column_names.index(PHASE), PHASE, from_labels(as_phases(to_labels(table[PHASE])))
+        )
+    if relabel and "source" in table.column_names:
+        own = to_labels(table["source"])
+        renamed = Labels(own.codes, [relabel.get(label, label) for label in own.categories])
+        table = table.set_column(table.column_names.index("source"), "source", from_labels(renamed))
+    return table
 
 
-def read_result(out: str | os.PathLike[str]) -> Result:
-    """Open the folder that ``gpucycle annotate`` or :meth:`Result.write` saved."""
-    import pyarrow.parquet as pq
+def make_result(
+    tables: Iterable[pa.Table],
+    summarise: Callable[[], tuple[dict[str, Any], dict[str, Any]]],
+    out: PathLike | None,
+    report: WriteReport | None,
+    stopwatch: Stopwatch,
+) -> Result:
+    """Take the blocks of cells, and then call ``summarise`` for the groups and the record of the run.
 
-    folder = Path(out).expanduser()
-    try:
-        run = json.loads((folder / "run.json").read_bytes())
-        if run["command"] != "annotate":
-            raise ValueError(f"it is from `gpucycle {run['command']}`")
-        if run["format_version"] <= FORMAT_VERSION:
-            groups: dict[str, Any] = read_csv(folder / "groups.csv")
-            names = list(groups)
-            for name in names[names.index("n_cells") :]:
-                numbers = np.array([text or "nan" for text in groups[name]], float)
-                groups[name] = numbers.astype(np.int64) if name.startswith("n_") else numbers
-            with pq.ParquetFile(folder / "cells.parquet") as cells:
-                return Result(cells.read(), groups, run)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise GpucycleError(
-            f"{out} is not a whole result of `gpucycle annotate`: {error}. Give the folder that it wrote."
-        ) from error
-    raise GpucycleError(
-        f"{out} is from a newer gpucycle (format {run['format_version']}). Upgrade to read it."
-    )
+    With ``out``, each block is written as it comes and not kept.
+    """
+
+    def summarised(cells: pa.Table | SavedCells) -> Result:
+        with stopwatch("summarise"):
+            result = Result(cells, *summarise())
+        result.run["seconds"] = result.run.get("seconds", {}) | stopwatch.seconds
+        return result
+
+    if out is None:
+        with stopwatch("summarise"):
+            table = pa.concat_tables(tables)
+        return summarised(table)
+    with writing(out) as folder:
+        with stopwatch("write"):
+            write_parquet(folder / CELLS, tables)
+        result = summarised(SavedCells(folder, hold=False))
+        write_csv(folder / GROUPS, result.group_columns)
+        if report:
+            with stopwatch("report"):
+                report(result, folder / "report.html")
+        result.run["seconds"] |= stopwatch.seconds
+        write_run(folder, result.run)
+    return Result(SavedCells(result_folder(out), hold=True), result.group_columns, result.run)
+
+
+def result_folder(out: PathLike) -> Path | Url:
+    return where if isinstance(where := place(out), Url) else where.expanduser().absolute()

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
-from gpucycle.genes import gene_list
 from gpucycle.model.profile import load_profile
 from gpucycle.simulate.periodic import periodic_means
 
@@ -42,23 +41,24 @@ class AtlasModel:
     def __init__(self, n_cells: int, n_genes: int, depth: float, n_tissues: int, seed: int) -> None:
         self._seed = seed
         rng = np.random.default_rng(seed)
-        cycle = load_profile()
+        reference = load_profile()
+        periodic = reference.waves.any(axis=1)
+        cycle, rest = reference.take(np.flatnonzero(periodic)), reference.take(np.flatnonzero(~periodic))
         markers, wave = cycle.genes, cycle.waves @ np.array([1, 1j])
         self._peak, self._amplitude = np.angle(wave), _SWING * np.abs(wave)
         resting = np.minimum(_RESTING * cycle.resting, cycle.cycling / 2)
         self._rate = (cycle.cycling - resting) / np.i0(self._amplitude)
-        others = sorted(set(gene_list("identifiers")["human_symbol"]) - {"", *markers})
-        named = [*markers, *others][:n_genes]
+        named = [*markers, *rest.genes][:n_genes]
         order = rng.permutation(n_genes)
         self.var = pd.DataFrame(
             index=np.array([*named, *(f"GENE{i}" for i in range(n_genes - len(named)))], object)[order]
         )
         self._marker_columns = np.argsort(order)[: len(markers)]
-        # Annotated genes are better expressed than the many non-coding ones.
-        is_named = order < len(named)
-        log_mean = np.where(is_named, rng.normal(1.8, 1.2, n_genes), rng.normal(0, 2.1, n_genes))
-        profiles = np.exp(log_mean + rng.normal(0, 0.5, (len(_CELL_TYPES), n_genes)))
-        profiles /= profiles.sum(axis=1, keepdims=True)
+        # Named genes have the reference's levels, and the others share the remaining molecules.
+        level = np.append(resting, rest.resting)[: len(named)]
+        unnamed = rng.lognormal(0, 2.1, n_genes - len(named))
+        level = np.append(level, unnamed * (1 - level.sum()) / max(unnamed.sum(), 1e-9))[order]
+        profiles = level * rng.lognormal(-0.125, 0.5, (len(_CELL_TYPES), n_genes))
         profiles[:, self._marker_columns] = resting
         cumulative = np.cumsum(profiles, axis=1) / profiles.sum(axis=1, keepdims=True)
         quantiles = (np.arange(_QUANTILES) + 0.5) / _QUANTILES

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpucycle.api import annotate
 from gpucycle.errors import GpucycleError
+from gpucycle.pipeline.options import layer_named
 from gpucycle.results.fields import fields_of, fill
-from gpucycle.tools.positions import layer_named
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpucycle import __version__
 from gpucycle.errors import recording_warnings
+from gpucycle.pipeline.options import Options
 from gpucycle.tools.dynamics import FIGURES, Dynamics, fit_dynamics
-from gpucycle.tools.positions import Earlier, Options, find_positions
+from gpucycle.tools.positions import Earlier, find_positions
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -66,7 +67,7 @@ def gene_dynamics(
     - ``uns["cc_dynamics"]``: ``params``, ``grid``, ``groups`` and their ``n_cells``
     """
     with recording_warnings() as warnings:
-        positions = find_positions(adata, result, key, Options(options))
+        positions = find_positions(adata, result, key, Options.of(options))
         dynamics = fit_dynamics(positions, groupby, genes, span, n_points, all_cells)
     dynamics.run.update(versions={"gpucycle": __version__}, warnings=warnings)
     if key_added is not None and hasattr(adata, "varm"):

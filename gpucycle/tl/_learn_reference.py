@@ -3,9 +3,9 @@ from __future__ import annotations
 from typing import Any
 
 from gpucycle.errors import recording_warnings
+from gpucycle.pipeline.options import Options
 from gpucycle.references import Reference
 from gpucycle.tools.learn import learn
-from gpucycle.tools.positions import Options
 
 
 def learn_reference(
@@ -62,7 +62,7 @@ def learn_reference(
     with recording_warnings() as warnings:
         reference = learn(
             adata,
-            Options(options),
+            Options.of(options),
             name=name,
             genes=genes,
             orthologs=orthologs,

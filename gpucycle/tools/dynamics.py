@@ -18,10 +18,12 @@ from gpucycle.engine import Engine, Rows, Tap
 from gpucycle.errors import GpucycleError, listing, unknown, warn
 from gpucycle.io.arrow import from_strings
 from gpucycle.io.types import Labels
-from gpucycle.pipeline.grouping import cross, free_name, parse_groupby
+from gpucycle.pipeline.crossing import cross
+from gpucycle.pipeline.grouping import parse_groupby
 from gpucycle.results.columns import to_table, write_parquet
 from gpucycle.results.csv import write_csv
 from gpucycle.results.folder import write_run, writing
+from gpucycle.results.schema import free_name
 from gpucycle.stats import PeriodicFit
 from gpucycle.stats._inputs import wrap
 from gpucycle.stats._loess import FEWEST_NEIGHBOURS, Smoother, check_smoothing, neighbours
@@ -185,7 +187,8 @@ def _check_memory(n_genes: int, n_groups: int, n_points: int) -> None:
 def _scale(positions: Positions, cells: Cells) -> tuple[NDArray[np.float64], float]:
     """Each cell's library size, or NaN for the total of its counts; and the size that all are scaled to."""
     atlas, options = positions.atlas, positions.options
-    given = find_library(atlas, options["library_size"], as_given=options["preset"] == "tricycle").sizes
+    library = find_library(atlas, options.library_size, as_given=options.published)
+    given = atlas.numbers(library) if library else None
     target = float(np.mean(cells["cc_total_counts"][np.isfinite(cells["cc_theta"])]))
     sizes = np.full(atlas.n_cells, np.nan) if given is None else given
     for source in atlas.sources:
@@ -210,7 +213,7 @@ def _fit(
         knot[members], share[members] = number * N_KNOTS + smoother.left, smoother.share
     sums, squares = np.zeros((len(groups), N_KNOTS, n_genes)), np.zeros((len(groups), n_genes))
     tap = Tap(columns, partial(_block_sums, target=target), (knot, share, sizes))
-    engine.stream(tap, lambda block: _fold(block[0], block[1], sums, squares))
+    engine.fold(tap, lambda block: _fold(block[0], block[1], sums, squares))
     fits = []
     for smoother, own_sums, own_squares in zip(smoothers, sums, squares, strict=True):
         fit = smoother.fit(own_sums[: len(smoother.knots)], own_squares, n_points)

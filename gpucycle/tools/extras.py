@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpucycle.engine import Engine, Tap
+from gpucycle.engine import Engine, Panel, Tap
 from gpucycle.io.types import Labels
-from gpucycle.pipeline.placing import Placed, Placing
+from gpucycle.pipeline.counts import Opened
+from gpucycle.pipeline.run import Extra
+from gpucycle.results.columns import Column
+from gpucycle.results.schema import PUBLISHED
 
 
-class Extra(NamedTuple):
-    tap: Tap
-    columns: Callable[[Any, Placed], dict[str, Any]]
-    """Makes the columns from what the tap gave."""
-
-
-def stages_extra(engine: Engine, placing: Placing, published: bool) -> Extra:
+def stages_extra(engine: Engine, opened: Opened) -> Extra:
     from gpucycle.tools.stages import call_stages, stage_genes
 
-    genes = stage_genes(engine.atlas, published=published)
+    published, sources = opened.reading.method.name == PUBLISHED, opened.atlas.sources
+    genes = stage_genes(opened.atlas, published=published)
 
-    def columns(tapped: Any, placed: Placed) -> dict[str, Any]:
-        batches, cells = placed.batches, placed.cells
-        as_they_stand = published & (np.array(batches.kinds) == "logged")[batches.codes]
-        sizes = np.where(np.isnan(cells["cc_theta"]), 0, np.where(as_they_stand, 1, cells["cc_total_counts"]))
-        cycling = None if published else cells["cc_cycling"] >= 0.5
-        return {"cc_stage": call_stages(tapped, genes, sizes, Labels(batches.codes, batches.names), cycling)}
+    def columns(panel: Panel, cells: dict[str, Any], batches: Labels) -> dict[str, Column]:
+        logged = np.repeat(
+            [own.values.kind == "logged" for own in sources], [own.matrix.shape[0] for own in sources]
+        )
+        scored = ~np.isnan(cells["cc_theta"])
+        sizes = np.where(scored, np.where(published & logged, 1, cells["cc_total_counts"]), 0)
+        batches = Labels(np.where(scored, batches.codes, np.int32(-1)), batches.categories)
+        return {
+            "cc_stage": call_stages(
+                panel, genes, sizes, batches, None if published else cells["cc_phase"].codes > 0
+            )
+        }
 
     return Extra(Tap(genes.columns), columns)
 
 
-def scores_extra(engine: Engine, placing: Placing, published: bool) -> Extra:
+def scores_extra(engine: Engine, opened: Opened) -> Extra:
     from gpucycle.tools.scores import score_columns, scores_tap
 
-    tap = scores_tap(engine, sizes=placing.library)
-    return Extra(tap, lambda tapped, placed: score_columns(tapped, ~np.isnan(placed.cells["cc_theta"])))
+    tap = scores_tap(engine, sizes=opened.atlas.numbers(opened.library) if opened.library else None)
+    return Extra(tap, lambda tapped, cells, _: score_columns(tapped, ~np.isnan(cells["cc_theta"])))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,12 @@ from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import gene_list, match
 from gpucycle.genes.lists import gene_table
 from gpucycle.genes.orthologs import read_orthologs
-from gpucycle.model import choose_method
+from gpucycle.pipeline.options import Options
 from gpucycle.pipeline.placing import Placing
 from gpucycle.references import Reference
 from gpucycle.tools.all_genes import chosen_genes, locate
 from gpucycle.tools.orienting import Guide, best_plane, guess, marker_peaks, orient
-from gpucycle.tools.positions import Options, cycling
+from gpucycle.tools.positions import cycling
 
 logger = logging.getLogger("gpucycle")
 
@@ -68,19 +69,20 @@ def learn(
     max_cells: int,
 ) -> Reference:
     """See :func:`gpucycle.tl.learn_reference`."""
-    if n_genes < FEWEST_OWN_GENES or max_cells < FEWEST_CELLS or "reference" in options:
+    if n_genes < FEWEST_OWN_GENES or max_cells < FEWEST_CELLS or options.reference is not None:
         raise GpucycleError(
             f"Learning takes {FEWEST_OWN_GENES} genes and {FEWEST_CELLS} cells or more, and no reference."
         )
-    published = options["preset"] == "tricycle"
+    published = options.published
     rotate = not published if rotate is None else rotate
     pairs = None if orthologs is None else read_orthologs(orthologs)
-    atlas = Options(options | {"orthologs": pairs}).open(inputs)
+    atlas = replace(options, orthologs=pairs).open(inputs)
     human = _given_orthologs(atlas)
     columns, names = _candidates(atlas, genes, human, published)
-    batch = None if options["batch"] is None else atlas.labels(options["batch"]).codes
-    library = find_library(atlas, options["library_size"], as_given=options["preset"] == "tricycle").sizes
-    placing = _placing(atlas, options, all_cells or published)
+    batch = None if options.batch is None else atlas.labels(options.batch).codes
+    library_key = find_library(atlas, options.library_size, as_given=published)
+    library = atlas.numbers(library_key) if library_key else None
+    placing = _placing(atlas, options)
 
     with options.engine(atlas) as engine:
         placed, kept = None, None
@@ -88,7 +90,13 @@ def learn(
             n_stored = sum(source.matrix.n_stored for source in atlas.sources)
             keep = len(names) <= MOST_KEPT_GENES and n_stored <= MOST_KEPT_FROM
             read = placing.run(engine, [Tap(columns)] if keep else [])
-            placed, kept = read.cells, next(iter(read.panel.tapped), None)
+            placed, kept = read.cells()[0], next(iter(read.tapped), None)
+            placed = None if np.isnan(placed["cc_cycling"]).all() else placed
+        if not (placed or all_cells or published):
+            warn(
+                "Too few known markers are there to tell cycling cells, so all cells are used. If many of "
+                "them rest, give --orthologs, or select a dividing population with --where."
+            )
         eligible = np.ones(atlas.n_cells, bool) if atlas.selected is None else atlas.selected
         if placed and not published:
             eligible = cycling(placed, all_cells=all_cells)
@@ -119,7 +127,7 @@ def learn(
         "method": "PCA of the most variable cell-cycle genes",
         "version": __version__,
         "inputs": [source.label for source in atlas.sources],
-        "parameters": options.record(),
+        "parameters": options.record_given(),
         "cells": "cycling" if placed and not (published or all_cells) else "all",
         "n_cells": len(sample.cells),
         "n_candidates": len(names),
@@ -168,17 +176,11 @@ def _candidates(
     return columns, names
 
 
-def _placing(atlas: Atlas, options: Options, all_cells: bool) -> Placing | None:
+def _placing(atlas: Atlas, options: Options) -> Placing | None:
     """The default method, which tells the cycling cells and their rough places, if its genes are there."""
-    method = choose_method("default", None, None)
     try:
-        return Placing(atlas, method, options["batch"], options["library_size"])
+        return Placing.of_counts(atlas, replace(options, preset=None))
     except GpucycleError:
-        if not all_cells:
-            warn(
-                "Too few known markers are there to tell cycling cells, so all cells are used. If many of "
-                "them rest, give --orthologs, or select a dividing population with --where."
-            )
         return None
 
 
@@ -214,7 +216,7 @@ def _read_rows(engine: Engine, columns: Sequence[NDArray[np.int32]], cells: NDAr
     chosen = np.zeros(engine.atlas.n_cells, bool)
     chosen[cells] = True
     parts: list[Rows] = []
-    engine.stream(Tap(columns, _chosen_rows, (chosen,)), parts.append)
+    engine.fold(Tap(columns, _chosen_rows, (chosen,)), parts.append)
     return Rows.concatenate(parts)
 
 

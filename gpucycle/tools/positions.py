@@ -6,19 +6,21 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpucycle.atlas import Atlas, open_atlas
+from gpucycle.atlas import Atlas
 from gpucycle.engine import Engine
-from gpucycle.errors import GpucycleError, unknown, warn
-from gpucycle.io.types import Labels
-from gpucycle.model import PHASES, choose_method
+from gpucycle.errors import GpucycleError, warn
+from gpucycle.pipeline.options import ABOUT_COUNTS, ABOUT_METHOD, IN_MEMORY, Options
 from gpucycle.pipeline.placing import Placing
-from gpucycle.results.result import Result, read_result
+from gpucycle.results.reading import read_result
+from gpucycle.results.result import Result
+from gpucycle.results.schema import as_phases
 
 logger = logging.getLogger("gpucycle")
 
@@ -26,45 +28,12 @@ Cells = dict[str, Any]
 """The ``cc_`` columns of ``cells.parquet``."""
 Earlier = Result | str | os.PathLike[str] | None
 
-_INPUT = ("layer", "gene_column", "genome", "obs", "where", "species", "orthologs")
-_METHOD = ("preset", "reference", "batch")
-_MACHINE = ("device", "scheduler", "threads", "block_size")
-_SCANPY_NAMES = {"batch_key": "batch", "gene_symbols": "gene_column"}
-
-
-def layer_named(layer: str | None, use_raw: bool | None) -> str | None:
-    """scanpy's two keywords as one."""
-    if use_raw and layer is not None:
-        raise GpucycleError("Give either layer or use_raw=True, not both.")
-    return layer if layer is not None or use_raw is None else "raw" if use_raw else "X"
-
-
-class Options(dict[str, Any]):
-    """The keywords that analyses share with ``annotate``, also by scanpy's names. An absent one is None."""
-
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        super().__init__({_SCANPY_NAMES.get(key, key): v for key, v in given.items() if v is not None})
-        if (layer := layer_named(self["layer"], self.pop("use_raw", None))) is not None:
-            self["layer"] = layer
-        known = (*_INPUT, *_METHOD, *_MACHINE, "library_size")
-        if strange := sorted(self.keys() - set(known)):
-            raise unknown("option", strange[0], known)
-        if self["preset"] not in (None, "default", "tricycle"):
-            raise unknown("preset", self["preset"], ("default", "tricycle"))
-
-    def __missing__(self, key: str) -> None:
-        return None
-
-    def open(self, inputs: Any) -> Atlas:
-        counts = self["preset"] != "tricycle"
-        return open_atlas(inputs, prefer_counts=counts, **{name: self[name] for name in _INPUT})
-
-    def engine(self, atlas: Atlas) -> Engine:
-        return Engine(atlas, **{name: self[name] for name in _MACHINE if name in self})
-
-    def record(self) -> dict[str, Any]:
-        """As JSON and AnnData can hold them."""
-        return {k: v if isinstance(v, int) else str(getattr(v, "name", v)) for k, v in sorted(self.items())}
+_STORED = (
+    *("theta", "cycling", "phase", "total_counts"),
+    *("x", "y", "cycling_score", "marker_counts", "marker_expected", "batch", "caution", "selected"),
+)
+"""The columns that analyses use, of which the first four are needed."""
+_INHERITED = (*ABOUT_COUNTS, "preset", "batch")
 
 
 class Positions(NamedTuple):
@@ -78,28 +47,28 @@ class Positions(NamedTuple):
     def reading(self) -> Iterator[tuple[Engine, Cells]]:
         """An open engine and the cells. The counts are read only if the cells have no positions yet."""
         with self.options.engine(self.atlas) as engine:
-            yield engine, self.known.run(engine).cells if isinstance(self.known, Placing) else self.known
+            yield engine, self.known.run(engine).cells()[0] if isinstance(self.known, Placing) else self.known
 
 
 def find_positions(inputs: Any, result: Earlier, key: str, options: Options) -> Positions:
     """Take ``result``; else ``obs``, unless a method is named; else get ready to place the cells."""
+    named = options.given(ABOUT_METHOD)
     if result is not None:
         result = result if isinstance(result, Result) else read_result(result)
-        if named := [name for name in _METHOD if name in options]:
+        if named:
             raise GpucycleError(f"The result's positions are fixed. Leave out --{named[0]}, or the result.")
-        _inherit(options, result.run["parameters"])
+        options = _inherit(options, result.run["parameters"])
         atlas = options.open(inputs)
         _check_same_cells(atlas, result)
         return Positions(atlas, options, _selected(cells_of(result), atlas))
 
-    reuse = not any(name in options for name in _METHOD)
-    if reuse and f"{key}_theta" in getattr(inputs, "obs", ()):
-        _inherit(options, inputs.uns.get(key, {}).get("params", {}))
+    if not named and f"{key}_theta" in getattr(inputs, "obs", ()):
+        options = _inherit(options, inputs.uns.get(key, {}).get("params", {}))
     atlas = options.open(inputs)
-    stored = [name for name in atlas.columns() if name.startswith(f"{key}_")]
-    needed = {f"{key}_{name}" for name in ("theta", "cycling", "phase", "total_counts")}
+    stored = [f"{key}_{name}" for name in _STORED if f"{key}_{name}" in atlas.columns()]
+    needed = {f"{key}_{name}" for name in _STORED[:4]}
     having = [needed <= source.obs.columns.keys() for source in atlas.sources]
-    if reuse and needed <= set(stored) and any(having) == all(having):
+    if not named and needed <= set(stored) and any(having) == all(having):
         logger.info("Positions: from obs[%r]. Name a preset to place the cells afresh.", f"{key}_theta")
         cells = {"cc" + name.removeprefix(key): _stored(atlas, name) for name in stored}
         absent = np.isnan(cells["cc_total_counts"]) | (cells.get("cc_selected", 1) == 0)
@@ -113,28 +82,36 @@ def find_positions(inputs: Any, result: Earlier, key: str, options: Options) -> 
         raise GpucycleError(
             f"obs has no positions under key {key!r}, or a method is named too. Leave out key."
         )
-    method = choose_method(options["preset"] or "default", options["reference"], None)
-    return Positions(atlas, options, Placing(atlas, method, options["batch"], options["library_size"]))
+    placing = Placing.of_counts(atlas if options.reference is None else inputs, options)
+    assert isinstance(placing.cells, Atlas)
+    return Positions(placing.cells, options, placing)
 
 
 def cells_of(result: Result) -> Cells:
-    return {name: result.column(name) for name in result.table.column_names if name.startswith("cc_")}
+    result.require(f"cc_{name}" for name in _STORED[:4])
+    return {
+        name: result.column(name)
+        for name in result.names
+        if name.removeprefix("cc_") in _STORED and name[:3] == "cc_"
+    }
 
 
 def cycling(cells: Cells, *, all_cells: bool = False) -> NDArray[np.bool_]:
-    """The cells whose θ means something. The published method takes every scored cell as cycling."""
-    return np.isfinite(cells["cc_theta"]) & (all_cells | ~(cells["cc_cycling"] < 0.5))
+    """The cells whose θ means something: those called G1, S or G2M."""
+    return np.isfinite(cells["cc_theta"]) & (all_cells | (cells["cc_phase"].codes > 0))
 
 
-def _inherit(options: Options, parameters: Mapping[str, Any]) -> None:
+def _inherit(options: Options, parameters: Mapping[str, Any]) -> Options:
     """Take over what the earlier run was told about the input."""
-    for name in ("layer", "gene_column", "genome", "library_size", "preset", "batch"):
-        if parameters.get(name) is not None:
-            options.setdefault(name, parameters[name])
+    told = {name: parameters[name] for name in _INHERITED if parameters.get(name) not in (None, IN_MEMORY)}
+    return replace(options, **{name: value for name, value in told.items() if getattr(options, name) is None})
 
 
 def _check_same_cells(atlas: Atlas, result: Result) -> None:
-    own, theirs = (names.cast(pa.large_string()) for names in (atlas.cell_names(), result.table["cell"]))
+    own, theirs = (
+        names.cast(pa.large_string())
+        for names in (atlas.cell_names(), pa.concat_tables(result.batches(["cell"]))["cell"])
+    )
     if not own.equals(theirs):
         raise GpucycleError(
             f"The result's {len(theirs):,} cells are not the input's {len(own):,}, in the same order. Give "
@@ -148,9 +125,7 @@ def _stored(atlas: Atlas, name: str) -> Any:
         return atlas.numbers(name)
     if pa.types.is_boolean(kind):
         return np.nan_to_num(atlas.numbers(name), nan=-1).astype(np.int8)
-    labels = atlas.labels(name)  # AnnData drops unused categories from a subset
-    codes = [PHASES.index(label) if label in PHASES else -1 for label in labels.categories]
-    return Labels(np.array([*codes, -1], np.int32)[labels.codes], PHASES)
+    return as_phases(atlas.labels(name)) if name.endswith("_phase") else atlas.labels(name)
 
 
 def _selected(cells: Cells, atlas: Atlas) -> Cells:

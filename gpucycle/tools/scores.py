@@ -63,7 +63,7 @@ def _expression(
     per_cell = {name: array for name, array in given.items() if array is not None}
     sums = np.zeros(len(columns[0]), np.int64)
     tap = Tap(columns, partial(_block_expression, list(per_cell)), list(per_cell.values()))
-    engine.stream(tap, lambda block: np.add(sums, block, out=sums))
+    engine.fold(tap, lambda block: np.add(sums, block, out=sums))
     return sums
 
 

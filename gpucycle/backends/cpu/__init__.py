@@ -1,23 +1,36 @@
-"""The CPU back end: cached numba loops that release the GIL."""
+"""The CPU back end: cached numba loops that release the GIL. ``backends/protocol.py`` describes each."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle.backends.cpu.project import count_markers, project
+from gpucycle.backends.cpu.place import finish, settle, survey
 from gpucycle.backends.cpu.scan import scan
-from gpucycle.backends.cpu.summarise import count_groups, summarise
+from gpucycle.backends.cpu.weigh import project, weigh
+from gpucycle.backends.protocol import Kept
 from gpucycle.backends.rows import Rows
 
-__all__ = ["count_groups", "count_markers", "keep", "project", "scan", "summarise", "to_host"]
+__all__ = ["finish", "get", "keep", "pick", "project", "scan", "settle", "survey", "to_host", "weigh"]
+
+
+def pick(
+    rows: Rows, cells: NDArray[np.int64], column_of: NDArray[np.int32], n_columns: int
+) -> NDArray[np.float32]:
+    taken, counts = rows.take(cells), np.zeros((len(cells), n_columns + 1), np.float32)
+    counts[np.repeat(np.arange(len(cells)), np.diff(taken.indptr)), column_of[taken.slots]] = taken.values
+    return counts[:, :-1]
+
+
+def get(array: NDArray[Any]) -> NDArray[Any]:
+    return array
 
 
 def to_host(rows: Rows, only: NDArray[np.integer] | None = None) -> Rows:
-    """All of ``rows``, or ``only`` some, in NumPy arrays."""
     return rows if only is None else rows.take(only)
 
 
-def keep(rows: Rows) -> Rows:
-    """Rows that are to last the run, where the back end has room for them."""
-    return rows
+def keep(kept: Kept) -> Kept:
+    return kept

@@ -12,8 +12,14 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from gpucycle.backends.rows import BAD_INDEX, BAD_VALUE, Rows, ScanPlan, Selection
+from gpucycle.backends.rows import BAD_INDEX, BAD_VALUE, FOREIGN, Rows, ScanPlan, Selection
 from gpucycle.io.types import Block, Piece
+
+Offsets = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.unsignedinteger]
+Values = NDArray[Any]
+"""Of any integer or float type."""
 
 _UNSIGNED = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
 _ONE = np.uint64(1)
@@ -22,13 +28,15 @@ _DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
 _BIT_NUMBERS = np.argsort(_DE_BRUIJN << np.arange(64, dtype=np.uint64)).astype(np.uint64)
 
 
-def scan(block: Block, plan: ScanPlan) -> tuple[list[Rows], NDArray[np.float64], NDArray[np.int32]]:
-    """Read a block and check it. Return the rows of each selection, and each cell's total and gene count."""
+def scan(block: Block, plan: ScanPlan) -> list[Rows]:
     n_rows = block.stop - block.start
     totals, detected = np.empty(n_rows), np.empty(n_rows, np.int32)
     last_seen = np.full(plan.n_genes, -1, np.int32)
     panels = [_GrowingPanel(selection, n_rows) for selection in plan.selections]
-    linear = np.empty(0, np.float32)
+    linear, is_foreign = np.empty(0, np.float32), np.zeros(n_rows, bool)
+    counted, foreign = (
+        np.empty(0, bool) if genes is None else genes for genes in (plan.counted, plan.foreign)
+    )
     row = 0
     for indptr, signed, data in block.pieces():
         indices = signed.view(_UNSIGNED[signed.itemsize])
@@ -37,9 +45,12 @@ def scan(block: Block, plan: ScanPlan) -> tuple[list[Rows], NDArray[np.float64],
         if not plan.stored_as_counted:
             if len(linear) < len(data):
                 linear = np.empty(2 * len(data), np.float32)
-            counted = np.empty(0, np.bool_) if plan.counted is None else plan.counted
             recover = plan.values.kind == "recoverable"
-            _linearise(indptr, indices, data, counted, plan.values.log_scale, recover, linear)
+            if len(foreign):
+                _find_foreign(indptr, indices, data, counted, foreign, is_foreign[row:])
+            _linearise(
+                indptr, indices, data, counted, is_foreign[row:], plan.values.log_scale, recover, linear
+            )
             data = linear
         narrow = data.dtype.kind != "f" and data.itemsize <= 4
         zero = 0 if narrow else 0.0
@@ -49,7 +60,8 @@ def scan(block: Block, plan: ScanPlan) -> tuple[list[Rows], NDArray[np.float64],
         for panel in panels:
             panel.add(Piece(indptr, indices, data), row, canonical)
         row += len(indptr) - 1
-    return [panel.finish(plan.first_cell + block.start, totals) for panel in panels], totals, detected
+    detected[is_foreign] = FOREIGN
+    return [panel.finish(plan.first_cell + block.start, totals, detected) for panel in panels]
 
 
 class _GrowingPanel:
@@ -74,24 +86,25 @@ class _GrowingPanel:
             slots[:used], values[:used] = self.slots[:used], self.values[:used]
             self.slots, self.values = slots, values
         tables = self.wanted, self.selection.slot_of, self.last_entry, self.hits
-        _gather(*piece, canonical, *tables, self.indptr[row:], self.slots, self.values)
+        distinct, (indptr, indices, data) = canonical and not self.selection.merges, piece
+        _gather(indptr, indices, data, distinct, *tables, self.indptr[row:], self.slots, self.values)
 
-    def finish(self, start: int, totals: NDArray[np.float64]) -> Rows:
+    def finish(self, start: int, totals: NDArray[np.float64], detected: NDArray[np.int32]) -> Rows:
         for array in (self.slots, self.values):
             array.resize(self.indptr[-1], refcheck=False)
-        return Rows(start, self.indptr, self.slots, self.values, totals, self.selection.n_slots)
+        return Rows(start, self.indptr, self.slots, self.values, totals, detected, self.selection.n_slots)
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc"})
 def _total(
-    indptr: Any,
-    indices: Any,
-    data: Any,
-    zero: Any,
+    indptr: Offsets,
+    indices: Indices,
+    data: Values,
+    zero: float,
     first_row: int,
-    last_seen: Any,
-    totals: Any,
-    detected: Any,
+    last_seen: NDArray[np.int32],
+    totals: NDArray[np.float64],
+    detected: NDArray[np.int32],
 ) -> tuple[int, int, bool]:
     """Sum and check each row. Return any fault and its row, and whether the rows are canonical.
 
@@ -129,17 +142,17 @@ def _total(
 
 @njit(cache=True, nogil=True)
 def _gather(
-    indptr: Any,
-    indices: Any,
-    data: Any,
+    indptr: Offsets,
+    indices: Indices,
+    data: Values,
     canonical: bool,
-    wanted: Any,
-    slot_of: Any,
-    last_entry: Any,
-    hits: Any,
-    ends: Any,
-    slots: Any,
-    values: Any,
+    wanted: NDArray[np.uint8],
+    slot_of: NDArray[np.int32],
+    last_entry: Offsets,
+    hits: NDArray[np.uint64],
+    ends: Offsets,
+    slots: Indices,
+    values: NDArray[np.float32],
 ) -> None:
     """Append the wanted entries of checked rows to the panel, which ends at ``ends[0]``."""
     first, last = np.uint64(indptr[0]), np.uint64(indptr[-1])
@@ -191,11 +204,31 @@ def _lowest_bit(mask: Any) -> Any:
     return _BIT_NUMBERS[(mask & ~(mask - _ONE)) * _DE_BRUIJN >> np.uint64(58)]
 
 
+@njit(cache=True, nogil=True)
+def _find_foreign(
+    indptr: Offsets, indices: Indices, data: Values, counted: Flags, foreign: Flags, out: Flags
+) -> None:
+    """Mark the rows whose stored values add up to more in the ``foreign`` genes than in the counted ones."""
+    for i in range(len(indptr) - 1):
+        excess = 0.0
+        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            if indices[k] < np.uint64(len(foreign)):
+                excess += np.float64(data[k]) * (np.int8(foreign[indices[k]]) - np.int8(counted[indices[k]]))
+        out[i] = excess > 0
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def _linearise(
-    indptr: Any, indices: Any, data: Any, counted: Any, log_scale: float, recover: bool, out: Any
+    indptr: Offsets,
+    indices: Indices,
+    data: Values,
+    counted: Flags,
+    is_foreign: Flags,
+    log_scale: float,
+    recover: bool,
+    out: NDArray[np.float32],
 ) -> None:
-    """Zero the features that are not counted, and undo a logarithm as ``Values`` describes."""
+    """Zero foreign rows and the features that are not counted, and undo a logarithm as ``Values`` describes."""
     n_listed = np.uint64(len(counted))
     for i in range(len(indptr) - 1):
         begin, end = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
@@ -203,7 +236,7 @@ def _linearise(
             out[k] = data[k]
         if n_listed:
             for k in range(begin, end):
-                if indices[k] < n_listed and not counted[indices[k]]:
+                if indices[k] < n_listed and (is_foreign[i] or not counted[indices[k]]):
                     out[k] = 0
         if log_scale:
             for k in range(begin, end):

@@ -17,6 +17,7 @@ from gpucycle.cli.terminal import command, say
 @options.replicate
 @options.reading
 @options.batch
+@options.calibrating
 @options.preset(default="default")
 @options.reference
 @option("--center", metavar="X Y", type=(float, float), help="Move the origin by this much.")
@@ -28,7 +29,8 @@ from gpucycle.cli.terminal import command, say
 def annotate(out: Path, report: bool, **arguments: Any) -> None:
     """Place every cell in the cycle, and give each group's proliferative index.
 
-    Each INPUT is a path or URL of Zarr, h5ad, loom or Cell Ranger data.
+    Each INPUT is a path or URL of counts, such as Zarr, h5ad or Cell Ranger data, or the folder of an earlier
+    result.
     """
     annotate_and_show(out, report, **arguments)
 

@@ -12,7 +12,6 @@ from gpucycle.cli.terminal import command, say
 @options.inputs
 @option("-o", "--out", metavar="FILE.json", type=options.PATH, required=True, help="The reference to write.")
 @option("--genes", metavar="FILE", help="Genes to choose among, with phases if known. By default, GO's.")
-@option("--orthologs", metavar="FILE", type=options.PATH, help="Pairs the genes with human or mouse ones.")
 @setting("--n-genes", default=500, help="How many of the most variable genes to keep.")
 @option("--all-cells", is_flag=True, help="Learn from resting cells too.")
 @option(

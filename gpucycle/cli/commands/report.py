@@ -12,7 +12,7 @@ def report(out: Path | Url) -> None:
     """Rebuild OUT/report.html from a finished result, without the counts."""
     from gpucycle.report import write_report
     from gpucycle.results.folder import replacing_report
-    from gpucycle.results.result import read_result
+    from gpucycle.results.reading import read_result
 
     result = read_result(out)
     with replacing_report(out) as scratch:

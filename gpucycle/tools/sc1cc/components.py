@@ -59,7 +59,7 @@ class Components:
 
 
 def fit_components(
-    expression: NDArray[np.float32], genes: NDArray[np.bool_], settings: Settings, device: str
+    expression: NDArray[np.float32], genes: NDArray[np.bool_], settings: Settings
 ) -> Components:
     """PCA of the z-scores of those ``genes`` that correlate with another."""
     slots = np.flatnonzero(genes & (np.ptp(expression, axis=0) > 0))
@@ -81,8 +81,7 @@ def fit_components(
     n_pcs = min(settings.n_pcs or _MOST_PCS + 1, most)
     if len(kept) < len(slots):
         correlations = correlations[np.ix_(kept, kept)]
-    found = _cuml_axes(scores[:, kept], n_pcs) if device == "gpu" else None
-    variances, axes = found or _axes(correlations, n_pcs)
+    variances, axes = _axes(correlations, n_pcs)
     loadings = axes[: settings.n_pcs or count_components(variances)]
     weights = np.zeros((expression.shape[1], len(loadings)))
     weights[slots[kept]] = loadings.T / deviation[kept, None]
@@ -115,13 +114,3 @@ def _axes(correlations: NDArray[np.float64], n: int) -> tuple[NDArray[np.float64
         variances, columns = np.linalg.eigh(correlations)
     axes = columns.T[::-1][:n]
     return variances[::-1][:n], axes * np.sign(axes[range(n), np.abs(axes).argmax(axis=1), None])
-
-
-def _cuml_axes(scores: NDArray[np.float64], n: int) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
-    try:
-        import cuml
-    except ImportError:
-        warn("cuML is not installed, so SC1CC's PCA of the landmarks runs on the CPU.")
-        return None
-    pca = cuml.PCA(n_components=n, svd_solver="full", output_type="numpy").fit(scores)
-    return pca.explained_variance_, pca.components_

@@ -80,7 +80,6 @@ class Method:
     phases: NDArray[np.bool_]
     """Slots by the six phases."""
     settings: Settings
-    device: str
     n_threads: int
     stages: list[Stage] = field(default_factory=list)
 
@@ -121,7 +120,7 @@ class Method:
         # Ten cells of a million is no filter, and genes that are all but absent would drag GSS to zero.
         fewest = min(settings.min_cells, 10, len(landmarks) // 10 + 1)
         expressed = genes & (np.count_nonzero(expression, axis=0) >= fewest)
-        components = fit_components(expression, expressed, settings, self.device)
+        components = fit_components(expression, expressed, settings)
         scores = components.project(expression)
         points = tsne(scores, self._rng, self.n_threads)
         labels, order = cluster_and_order(points, most, settings, self._rng)

@@ -16,11 +16,10 @@ from gpucycle import __version__
 from gpucycle.atlas import Atlas
 from gpucycle.engine import Engine, Panel, Rows, Tap
 from gpucycle.errors import GpucycleError, recording_warnings, warn
-from gpucycle.model import choose_method
+from gpucycle.pipeline.options import ABOUT_METHOD, Options
 from gpucycle.pipeline.placing import Placing
 from gpucycle.progress import Stopwatch
 from gpucycle.results.columns import to_table
-from gpucycle.tools.positions import Options
 from gpucycle.tools.sc1cc.components import scale_factors
 from gpucycle.tools.sc1cc.genes import GeneList, Slots, find_slots
 from gpucycle.tools.sc1cc.method import Method
@@ -38,15 +37,15 @@ def run_sc1cc(
 ) -> Sc1ccResult:
     """Run SC1CC. ``given`` are the fields of :class:`Settings`, and the options for input and machine."""
     settings = Settings(**{own.name: given.pop(own.name) for own in fields(Settings) if own.name in given})
-    options, stopwatch = Options(given), Stopwatch()
-    if unused := [name for name in ("preset", "reference", "batch") if name in options]:
+    options, stopwatch = Options.of(given), Stopwatch()
+    if unused := options.given(ABOUT_METHOD):
         raise GpucycleError(f"SC1CC takes no {unused[0]}. Leave it out; to run on one batch, use where.")
     with recording_warnings() as warnings:
         with stopwatch("open"):
             atlas = options.open(inputs)
             slots = find_slots(atlas, genes, second_genes)
-            library = atlas.numbers(options["library_size"]) if "library_size" in options else None
-            placing = _placing(atlas, options["library_size"])
+            library = atlas.numbers(options.library_size) if options.library_size else None
+            placing = _placing(atlas, options)
         with options.engine(atlas) as engine:
             with stopwatch("scan"):
                 panel, cycling = _read(engine, slots, placing)
@@ -62,7 +61,6 @@ def run_sc1cc(
                     cycling,
                     phases,
                     settings,
-                    engine.local_device,
                     engine.scheduler.n_threads,
                 )
                 clusters = method.run(slots.first & detected, slots.second & detected)
@@ -75,7 +73,7 @@ def run_sc1cc(
     }
     run = {
         "versions": {"gpucycle": __version__} | {name: version(name) for name in _LIBRARIES},
-        "parameters": lists | asdict(settings) | options.record(),
+        "parameters": lists | asdict(settings) | options.record_given(),
         "device": engine.device._asdict() | {"threads": engine.scheduler.n_threads},
         "n_cells": atlas.n_cells,
         "inputs": [
@@ -97,10 +95,10 @@ def run_sc1cc(
     return Sc1ccResult(to_table(names | cell_columns(table, whole.cells, atlas.n_cells)), table, run)
 
 
-def _placing(atlas: Atlas, library_size: str | None) -> Placing | None:
+def _placing(atlas: Atlas, options: Options) -> Placing | None:
     """The default method, for its probability that each cell cycles, if the atlas has its genes."""
     try:
-        return Placing(atlas, choose_method("default", None, None), None, library_size)
+        return Placing.of_counts(atlas, options)
     except GpucycleError:
         return None
 
@@ -109,7 +107,7 @@ def _read(engine: Engine, slots: Slots, placing: Placing | None) -> tuple[Panel,
     """The one read: the list's genes, and each cell's probability of cycling where there are markers."""
     if placing:
         placed = placing.run(engine, [Tap(slots.columns)])
-        panel, cycling = placed.panel.tapped[0], placed.cells["cc_cycling"]
+        panel, cycling = placed.tapped[0], placed.cells()[0]["cc_cycling"]
         if not np.isnan(cycling).all():
             return panel, cycling
     else:

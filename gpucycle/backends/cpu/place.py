@@ -1,0 +1,209 @@
+"""From a cell's sums to its evidence, its calls and its group's sums. Twin of ``kernels/place.cu``."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from gpucycle.backends.tables import (
+    ERROR_VARIANCES,
+    EXPECTED_PER_OCTAVE,
+    FIRST_EXPECTED,
+    FIRST_LEVEL,
+    LEVELS_PER_OCTAVE,
+    N_ERRORS,
+    N_LEVELS,
+    ONE,
+    REACH,
+    SIDE,
+    BatchSum,
+    Call,
+    Evidence,
+    Finished,
+    Frames,
+    GroupSum,
+    PerCell,
+    Placing,
+    Rules,
+    Sum,
+    Survey,
+    Verdict,
+)
+
+Codes = NDArray[np.int32]
+Numbers = NDArray[np.float32]
+_N_GROUP_SUMS = len(GroupSum)
+
+
+def settle(sums: PerCell, frames: Frames) -> PerCell:
+    evidence = np.empty((len(Evidence), len(sums.unit)), np.float32)
+    _settle(sums.values, sums.unit, frames, evidence)
+    return PerCell(evidence, sums.unit)
+
+
+def survey(
+    evidence: PerCell, used: NDArray[np.bool_] | None, batch: Codes, verdict: NDArray[np.uint8], rules: Rules
+) -> Survey:
+    n_batches = int(batch.max(initial=-1)) + 1
+    sums = np.zeros((n_batches, len(BatchSum)), np.int64)
+    surveyed = Survey(sums, np.zeros((n_batches, N_ERRORS, SIDE, SIDE), np.int32))
+    unit = evidence.unit if used is None else np.where(used, evidence.unit, np.int32(-1))
+    _survey(evidence.values, unit, batch, verdict, rules, surveyed)
+    return surveyed
+
+
+def finish(evidence: PerCell, group: Codes, n_groups: int, placing: Placing, rules: Rules) -> Finished:
+    calls, phase = np.empty((len(Call), len(group)), np.float32), np.empty(len(group), np.int8)
+    _call(evidence.values, evidence.unit, placing, rules, calls, phase)
+    sums = tally(evidence.values, calls, phase, group, n_groups, rules.cuts, rules.window)
+    return Finished(evidence.values, calls, phase, sums)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _settle(sums: Numbers, units: Codes, frames: Frames, evidence: Numbers) -> None:
+    for cell, unit in enumerate(units):
+        if unit < 0:
+            evidence[:, cell] = np.nan
+            continue
+        expected, level = frames.expected[unit], np.float64(sums[Sum.LEVEL, cell])
+        evidence[Evidence.MARKERS, cell] = sums[Sum.MARKERS, cell]
+        evidence[Evidence.EXPECTED, cell] = (
+            expected[0] * sums[Sum.STEADY, cell] + expected[1] * sums[Sum.DEPTH, cell] + expected[2]
+        )
+        at = min((math.log2(max(level, 2.0**FIRST_LEVEL)) - FIRST_LEVEL) * LEVELS_PER_OCTAVE, N_LEVELS - 1)
+        row = min(int(at), N_LEVELS - 2)
+        low, high, up = frames.maps[unit, row], frames.maps[unit, row + 1], at - row
+        evidence[Evidence.ERROR, cell] = low[6] + up * (high[6] - low[6])
+        u, v = sums[Sum.U, cell] / level, sums[Sum.V, cell] / level
+        for axis in range(2):
+            k = 3 * axis
+            place = (1 - up) * (low[k] * u + low[k + 1] * v + low[k + 2])
+            place += up * (high[k] * u + high[k + 1] * v + high[k + 2])
+            evidence[Evidence.X + axis, cell] = place if level > 0 else 0.0
+
+
+@njit(cache=True, nogil=True, error_model="numpy", inline="always")
+def _look_up(table: NDArray[np.float64], markers: float, expected: float) -> tuple[float, float]:
+    """Interpolate the activity table. A cell deeper than its last row is scaled down to that."""
+    n_rows, n_columns, _ = table.shape
+    at = (math.log2(max(expected, 2.0**FIRST_EXPECTED)) - FIRST_EXPECTED) * EXPECTED_PER_OCTAVE
+    if at > n_rows - 1:
+        markers, at = markers * 2 ** ((n_rows - 1 - at) / EXPECTED_PER_OCTAVE), n_rows - 1
+    markers = min(markers, n_columns - 1)
+    row, column = min(int(at), n_rows - 2), min(int(markers), n_columns - 2)
+    up, right = at - row, markers - column
+    ratio = score = 0.0
+    for i in range(2):
+        for j in range(2):
+            weight = (up if i else 1 - up) * (right if j else 1 - right)
+            ratio += weight * table[row + i, column + j, 0]
+            score += weight * table[row + i, column + j, 1]
+    return ratio, score
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _survey(
+    evidence: Numbers, units: Codes, batches: Codes, verdicts: NDArray[np.uint8], rules: Rules, survey: Survey
+) -> None:
+    for cell, unit in enumerate(units):
+        if unit < 0 or verdicts[unit] == Verdict.ANGLE:
+            continue
+        batch = batches[unit]
+        if verdicts[unit] == Verdict.CYCLING:
+            markers, expected = evidence[Evidence.MARKERS, cell], evidence[Evidence.EXPECTED, cell]
+            ratio, score = _look_up(rules.activity, np.float64(markers), np.float64(expected))
+            survey.sums[batch, BatchSum.N_JUDGED] += 1
+            survey.sums[batch, BatchSum.SCORE] += round(score * ONE)
+            if ratio < rules.clear:
+                continue
+        x, y = np.float64(evidence[Evidence.X, cell]), np.float64(evidence[Evidence.Y, cell])
+        survey.sums[batch, BatchSum.N_CLEAR] += 1
+        survey.sums[batch, BatchSum.X] += round(x * ONE)
+        survey.sums[batch, BatchSum.Y] += round(y * ONE)
+        variance, kind = np.float64(evidence[Evidence.ERROR, cell]) ** 2, 0
+        for lower in ERROR_VARIANCES[:-1]:
+            kind += variance > 2 * lower
+        i = int(min(max((x / REACH[kind] + 1) * (SIDE / 2), 0), SIDE - 1))
+        j = int(min(max((y / REACH[kind] + 1) * (SIDE / 2), 0), SIDE - 1))
+        survey.places[batch, kind, i, j] += 1
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _call(
+    evidence: Numbers, units: Codes, placing: Placing, rules: Rules, calls: Numbers, phases: NDArray[np.int8]
+) -> None:
+    least, usual, most = rules.dim
+    for cell, unit in enumerate(units):
+        if unit < 0:
+            calls[:, cell], phases[cell] = np.nan, -1
+            continue
+        cycling = score = np.nan
+        drawn_to = 0.0
+        if placing.verdict[unit] == Verdict.CYCLING:
+            markers = np.float64(evidence[Evidence.MARKERS, cell])
+            expected = np.float64(evidence[Evidence.EXPECTED, cell])
+            ratio, score = _look_up(rules.activity, markers, expected)
+            cycling = 1 / (1 + math.exp(-ratio - placing.log_odds[unit]))
+            drawn_to = rules.lean * math.log(usual / min(max((markers + 1) / (expected + 1), least), most))
+
+        variance = np.float64(evidence[Evidence.ERROR, cell]) ** 2
+        var_x, var_y = variance * rules.stretch, variance / rules.stretch
+        keep_x, keep_y = 1 / (1 + var_x * rules.precision[0]), 1 / (1 + var_y * rules.precision[1])
+        x = drawn_to + keep_x * (evidence[Evidence.X, cell] - placing.origin[unit, 0] - drawn_to)
+        y = keep_y * (evidence[Evidence.Y, cell] - placing.origin[unit, 1])
+        angle = math.atan2(y, x)
+        theta = np.float32(angle + 2 * math.pi * (angle < 0))
+        if theta >= 2 * math.pi:
+            theta = np.float32(0)
+        squared, sideways = x * x + y * y, y * y * keep_x * var_x + x * x * keep_y * var_y
+        clarity = squared * squared / sideways if squared > 0 else 0.0
+        calls[Call.THETA, cell], calls[Call.X, cell], calls[Call.Y, cell] = theta, x, y
+        calls[Call.CYCLING, cell], calls[Call.SCORE, cell] = cycling, score
+        calls[Call.THETA_SD, cell] = 1 / math.sqrt(clarity + 3 / math.pi**2)
+        if placing.verdict[unit] == Verdict.ANGLE:
+            phases[cell] = -1
+        elif np.float32(cycling) < 0.5:
+            phases[cell] = 0
+        else:
+            phases[cell] = 1 + (theta < rules.cuts[2]) * ((theta >= rules.cuts[0]) + (theta >= rules.cuts[1]))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def tally(
+    evidence: Numbers,
+    calls: Numbers,
+    phases: NDArray[np.int8],
+    groups: Codes,
+    n_groups: int,
+    cuts: tuple[float, float, float],
+    window: tuple[float, float],
+) -> NDArray[np.int64]:
+    """Groups by :class:`GroupSum`. It reads only what a result stores, so that regrouping gives the same."""
+    all_sums = np.zeros((n_groups, _N_GROUP_SUMS), np.int64)
+    for cell, group in enumerate(groups):
+        if group < 0:
+            continue
+        sums, theta, score = all_sums[group], calls[Call.THETA, cell], np.float64(calls[Call.SCORE, cell])
+        sums[GroupSum.N_CELLS] += 1
+        if math.isnan(theta):
+            continue
+        sums[GroupSum.N_SCORED] += 1
+        sums[GroupSum.N_WINDOW] += (theta > window[0]) & (theta < window[1])
+        if phases[cell] >= 0:
+            sums[GroupSum.N_G0 + phases[cell]] += 1
+            placed = ONE * (phases[cell] > 0)
+            sums[GroupSum.X] += round(np.float64(calls[Call.X, cell]) * placed)
+            sums[GroupSum.Y] += round(np.float64(calls[Call.Y, cell]) * placed)
+        if not math.isnan(evidence[Evidence.EXPECTED, cell]):
+            sums[GroupSum.MARKERS] += round(np.float64(evidence[Evidence.MARKERS, cell]) * ONE)
+            sums[GroupSum.EXPECTED] += round(np.float64(evidence[Evidence.EXPECTED, cell]) * ONE)
+        if not math.isnan(score):
+            past_g1 = score * ((theta >= cuts[0]) & (theta < cuts[2]))
+            sums[GroupSum.N_JUDGED] += 1
+            sums[GroupSum.SCORE] += round(score * ONE)
+            sums[GroupSum.INDEX] += round(past_g1 * ONE)
+            sums[GroupSum.INDEX_SQUARED] += round(past_g1 * past_g1 * ONE)
+    return all_sums

@@ -1,0 +1,70 @@
+"""What a back end provides. Each back end is a module with these functions.
+
+Arguments are NumPy arrays, except where they are a :class:`Rows` or a :class:`PerCell`. Those may be on the
+device or on the host, and a back end sends them to its device if need be.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucycle.backends.rows import DeviceArray, Rows, ScanPlan
+from gpucycle.backends.tables import Finished, Frames, PerCell, Placing, Rules, Survey, Weighed, Weighing
+from gpucycle.io.types import Block
+
+Kept = TypeVar("Kept", Rows, PerCell)
+
+
+class Backend(Protocol):
+    def scan(self, block: Block, plan: ScanPlan) -> list[Rows]:
+        """Read a block, check it, total each cell, and give the rows of each of the plan's selections."""
+
+    def weigh(
+        self,
+        rows: Rows,
+        unit: NDArray[np.int32],
+        n_units: int,
+        library: NDArray[np.float64] | None,
+        weighing: Weighing,
+    ) -> Weighed:
+        """Reduce each cell to its sums. ``library`` replaces the cells' own totals."""
+
+    def settle(self, sums: PerCell, frames: Frames) -> PerCell:
+        """Turn sums into evidence."""
+
+    def survey(
+        self,
+        evidence: PerCell,
+        used: NDArray[np.bool_] | None,
+        batch: NDArray[np.int32],
+        verdict: NDArray[np.uint8],
+        rules: Rules,
+    ) -> Survey:
+        """Sum what calibrates each batch, over the ``used`` cells. ``batch`` and ``verdict`` are by unit."""
+
+    def finish(
+        self, evidence: PerCell, group: NDArray[np.int32], n_groups: int, placing: Placing, rules: Rules
+    ) -> Finished:
+        """Centre each cell, take its angle, call it, and add it to its group, unless that is -1."""
+
+    def project(
+        self, rows: Rows, scale: NDArray[np.float64], weights: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """tricycle's projection, as two rows: ``sum(log2(count * scale + 1) * weights[slot])``."""
+
+    def pick(
+        self, rows: Rows, cells: NDArray[np.int64], column_of: NDArray[np.int32], n_columns: int
+    ) -> NDArray[np.float32]:
+        """A few cells' counts of a few genes, dense. ``column_of`` has each slot's column, or -1."""
+
+    def get(self, array: DeviceArray) -> NDArray[Any]:
+        """An array on the host."""
+
+    def to_host(self, rows: Rows, only: NDArray[np.integer] | None = None) -> Rows:
+        """All of ``rows``, or ``only`` some, on the host."""
+
+    def keep(self, kept: Kept) -> Kept:
+        """What is to last the run: on the device while it has room, and on the host after that."""

@@ -1,0 +1,67 @@
+"""Each batch's origin, and its cells' prior odds of cycling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucycle.backends.tables import ONE, BatchSum, Survey
+from gpucycle.model.moments import Floats
+from gpucycle.model.ring import fit_rings
+
+FEW_CYCLING = 8
+"""With fewer clearly cycling cells, a batch's origin is hardly moved from the reference's."""
+
+
+class Calibration(NamedTuple):
+    """One batch's. It is saved in ``run.json``, and is all that placing a cell needs beside its evidence."""
+
+    origin: tuple[float, float]
+    origin_from: str
+    radius: float | None
+    """Of the ring of cycling cells, if one was fitted."""
+    cycling_fraction: float | None
+    n_cycling: int
+    """The clearly cycling cells that gave the origin."""
+
+    @property
+    def log_odds(self) -> float:
+        """Half of the prior is even odds, since a cell's own tissue may be unlike its batch as a whole."""
+        prior = 0.5 if self.cycling_fraction is None else (self.cycling_fraction + 0.5) / 2
+        return float(np.log(prior / (1 - prior)))
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> Calibration:
+        x, y = record["origin"]
+        return cls((float(x), float(y)), *(record[name] for name in cls._fields[1:]))
+
+
+def by_ring(survey: Survey, stretch: float) -> list[Calibration]:
+    rings = fit_rings(survey.places, stretch).round(6)
+    return _calibrations(survey, rings[:, :2], rings[:, 2].tolist(), "cycling cells", FEW_CYCLING)
+
+
+def by_mean(survey: Survey, described: str) -> list[Calibration]:
+    """For axes without a known centre."""
+    sums = survey.sums
+    origins = sums[:, [BatchSum.X, BatchSum.Y]] / (ONE * np.maximum(sums[:, [BatchSum.N_CLEAR]], 1))
+    return _calibrations(survey, origins, [None] * len(sums), described, 1)
+
+
+def _calibrations(
+    survey: Survey, origins: Floats, radii: list[float | None], described: str, fewest: int
+) -> list[Calibration]:
+    return [
+        Calibration(
+            (x, y),
+            described if sums[BatchSum.N_CLEAR] >= fewest else "reference",
+            radius,
+            round(min(max(sums[BatchSum.SCORE] / ONE / n, 0), 1), 5)
+            if (n := sums[BatchSum.N_JUDGED])
+            else None,
+            sums[BatchSum.N_CLEAR],
+        )
+        for sums, (x, y), radius in zip(survey.sums.tolist(), origins.tolist(), radii, strict=True)
+    ]

@@ -1,0 +1,55 @@
+"""Why a figure is left blank. Each reason is a label of ``cc_caution``."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpucycle.backends.tables import Verdict
+
+LEAST_ANGLE = 0.05
+"""With a smaller share of the reference's information, a cell's phase is hardly better than a guess."""
+FEWEST_GENES = 10
+"""It takes this many markers, and this many steady genes, for no one gene's own level to set the activity."""
+UNMARKED_SPECIES = ("worm", "budding yeast", "fission yeast")
+"""A worm embryo's neurons keep their parents' markers after their last division. Yeasts have not been tested."""
+
+
+class Caution(NamedTuple):
+    label: str
+    verdict: Verdict
+    """What can still be said."""
+    advice: str
+
+
+SPOTS = Caution(
+    "spots hold many cells",
+    Verdict.ANGLE,
+    "They get no phase and count in no share. Compare marker_activity, which follows the share of cycling cells.",
+)
+BINARY = Caution(
+    "the values are only zeros and ones", Verdict.ANGLE, "They get θ, but no phase. Give the counts."
+)
+FEW_CYCLE_GENES = Caution(
+    "too few cell-cycle genes were measured",
+    Verdict.ANGLE,
+    "They get no phase, and their θ is mostly noise. cc_marker_counts has the marker molecules that they have.",
+)
+FEW_MARKERS = Caution(
+    "too few markers were measured to tell resting from cycling cells",
+    Verdict.PHASE,
+    "Their phase comes from θ alone, so G1 includes G0. Use the matrix with all genes, if there is one.",
+)
+NO_SIZE = Caution(
+    "too few other genes were measured to tell resting from cycling cells",
+    Verdict.PHASE,
+    "Their phase comes from θ alone, so G1 includes G0. If obs has each cell's total over all genes, name "
+    "that column with --library-size.",
+)
+SPECIES = Caution(
+    "the markers do not tell resting from cycling cells in this species",
+    Verdict.ANGLE,
+    "They get no phase. θ is meaningful only in cells that you know to divide, and marker_activity only "
+    "between groups of this species.",
+)
+CAUTIONS = (SPOTS, BINARY, FEW_CYCLE_GENES, SPECIES, FEW_MARKERS, NO_SIZE)
+"""Of several that apply, the first is given."""

@@ -1,0 +1,138 @@
+"""What a unit's sums mean, given the genes that it measured.
+
+The kernels add up whatever reference genes a cell has counts in. Panels, filters and joins all drop genes, so
+the sums are compared with what the measured genes alone would give.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucycle.backends.tables import FIRST_LEVEL, LEVELS_PER_OCTAVE, N_LEVELS, Frames, Role, UnitSum, Weighing
+from gpucycle.model.moments import Floats, moments
+from gpucycle.model.profile import DEEP, Profile
+
+MOST_PER_GENE, LARGEST_SHARE = 3.0, 0.1
+_DEPTHS = DEEP * 2.0 ** np.arange(-11, 9)
+_DROPPED_GENES = 10
+"""The steady genes' rate of being dropped counts as this many genes in the rate for the cycle's genes."""
+
+
+class Coverage(NamedTuple):
+    """How much of the reference each unit measured."""
+
+    angle: Floats
+    """The share of the reference's information about a cell's place."""
+    n_markers: Floats
+    n_steady: Floats
+
+
+def weighing(profile: Profile) -> Weighing:
+    return Weighing(
+        profile.role,
+        np.ascontiguousarray(profile.weights),
+        most_per_gene=MOST_PER_GENE,
+        largest_share=LARGEST_SHARE,
+        meiotic_share=0.1,
+        least_total=100.0,
+        least_known=20.0,
+    )
+
+
+def measured_genes(profile: Profile, seen: NDArray[np.bool_], totals: NDArray[np.int64]) -> Floats:
+    """Units by genes: the probability that a gene's count, even if it is 0, was measured.
+
+    A gene without counts is silent, or it was dropped. Whether it has a column does not tell, since filters
+    remove silent genes and joins fill dropped ones with zeros. But the genes that were seen predict its count,
+    and the higher that is, the likelier it was dropped.
+    """
+    steady, marker = profile.role == Role.STEADY, profile.role == Role.MARKER
+    n_steady, n_markers = (totals[:, [column]].astype(float) for column in (UnitSum.STEADY, UnitSum.MARKERS))
+    measured, dropped = np.ones(seen.shape), np.full(seen.shape, 0.5)
+
+    def level(genes: NDArray[np.bool_], share: Floats) -> Floats:
+        return (measured @ (genes * share))[:, None] + 1e-12
+
+    for _ in range(20):
+        size = n_steady / level(steady, profile.cycling)
+        resting = np.minimum(n_markers / level(marker, profile.resting), size)
+        cycling = (n_markers - resting * level(marker, profile.resting)) / level(marker, profile.cycling)
+        predicted = np.where(
+            steady, size * profile.cycling, resting * profile.resting + cycling * profile.cycling
+        )
+        # Without steady genes nothing is predicted for them, though any cell would have shown some.
+        predicted = np.where(steady & (n_steady == 0), np.inf, predicted)
+        silent = (1 - dropped) / (1 + predicted / 2) ** 2
+        measured = np.where(seen, 1, silent / (silent + dropped))
+        rate = ((1 - measured[:, steady]).sum(axis=1, keepdims=True) + 0.5) / (steady.sum() + 1)
+        own = (1 - measured[:, marker]).sum(axis=1, keepdims=True) + _DROPPED_GENES * rate
+        dropped = np.where(steady, rate, own / (marker.sum() + _DROPPED_GENES))
+    return measured
+
+
+def coverage(profile: Profile, measured: Floats) -> Coverage:
+    if profile.given:
+        squares = (profile.weights[:, 1:] ** 2).sum(axis=1)
+        angle = measured @ squares / squares.sum()
+    else:
+        both = np.vstack([np.ones(len(profile.genes)), measured])
+        variance = np.sqrt(np.prod(_linear_maps(profile, both, np.array([DEEP]))[2][:, 0], axis=1))
+        angle = np.minimum(variance[0] / variance[1:], 1)
+    return Coverage(angle, measured @ (profile.role == Role.MARKER), measured @ (profile.role == Role.STEADY))
+
+
+def stretch(profile: Profile) -> float:
+    """How many times larger the error of x is than that of y."""
+    x, y = _linear_maps(profile, np.ones((1, len(profile.genes))), np.array([DEEP]))[2][0, 0]
+    return float(np.sqrt(x / y))
+
+
+def make_frames(
+    profile: Profile, measured: Floats, by_steady: NDArray[np.bool_], by_total: NDArray[np.bool_]
+) -> Frames:
+    """A unit's size comes from its steady genes, or from its cells' whole totals, or else is unknown."""
+    markers, steady = (measured @ (profile.cycling * (profile.role == r)) for r in (Role.MARKER, Role.STEADY))
+    ratio = by_steady * markers / (steady + 1e-12)
+    # Half a molecule keeps a shallow cell without steady counts from having no size.
+    expected = np.column_stack([ratio, by_total * markers, np.where(by_steady | by_total, ratio / 2, np.nan)])
+
+    level, maps, variance = _linear_maps(profile, measured, _DEPTHS)
+    maps[..., 2] -= profile.centre
+    columns = np.dstack([maps.reshape(*level.shape, 6), np.log(np.prod(variance, axis=2)) / 4])
+    wanted = FIRST_LEVEL + np.arange(N_LEVELS) / LEVELS_PER_OCTAVE
+    at = np.array([np.interp(wanted, own, np.arange(len(_DEPTHS))) for own in np.log2(level)])
+    below, unit = np.minimum(at.astype(int), len(_DEPTHS) - 2), np.arange(len(at))[:, None]
+    up = (at - below)[..., None]
+    table = (1 - up) * columns[unit, below] + up * columns[unit, below + 1]
+    table[..., 6] = np.exp(table[..., 6])
+    return Frames(expected, table)
+
+
+def _linear_maps(profile: Profile, measured: Floats, depths: Floats) -> tuple[Floats, Floats, Floats]:
+    """By unit and depth: the expected level, the 2 by 3 map from (u, v, 1) to (x, y), and their variances.
+
+    The map undoes the first-order change of (u, v) with (x, y) at a fixed level. So it is the weighted
+    regression of a cell's logged counts on 1 and the genes' waves.
+    """
+    mean, slope, variance = moments(np.log(profile.cycling[:, None] * depths))
+    weights, design = profile.weights, np.column_stack([np.ones(len(mean)), profile.waves])
+    used = weights.any(axis=1)
+
+    def total(moment: Floats, right: Floats) -> Floats:
+        terms = moment[used, :, None, None] * (weights[:, :, None] * right[:, None, :])[used, None]
+        return np.tensordot(measured[:, used] + 1e-9, terms, 1)
+
+    sums, slopes = total(mean, design[:, :1]), total(slope, design)
+    level, ratios = sums[..., 0, 0], sums[..., 1:, :] / sums[..., :1, :]
+    contrast = np.concatenate([-ratios, np.broadcast_to(np.eye(2), (*level.shape, 2, 2))], axis=3)
+    at_fixed_level = slopes[..., 1:] - slopes[..., :1] * slopes[..., :1, 1:] / slopes[..., :1, :1]
+    gain = contrast @ at_fixed_level / level[..., None, None]
+    size = np.trace(gain, axis1=2, axis2=3)[..., None, None] / 2
+    # A user's axes keep their shape. The ridge serves genes that span one direction or none.
+    inverse = np.eye(2) / size if profile.given else np.linalg.inv(gain + (1e-4 * size + 1e-30) * np.eye(2))
+    to_place = inverse @ contrast
+    noise = ((to_place @ total(variance, weights)) * to_place).sum(axis=3) / level[..., None] ** 2
+    return level, np.concatenate([inverse, to_place[..., :1]], axis=3), noise + 1e-12

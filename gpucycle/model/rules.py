@@ -1,0 +1,37 @@
+"""How a cell's evidence becomes its calls, under the default method and under the published one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpucycle.backends.tables import Rules
+from gpucycle.model.activity import activity_table
+from gpucycle.model.frames import stretch
+from gpucycle.model.profile import Profile
+
+PHASES = ["G0", "G1", "S", "G2M"]
+CUTS = (0.5 * np.pi, 0.95 * np.pi, 1.625 * np.pi)
+"""Where S, G2M and G1 begin."""
+WINDOW = (0.25 * np.pi, 1.5 * np.pi)
+"""tricycle's paper calls a cell proliferating if θ lies between these."""
+SPREAD = (0.7, 0.9)
+"""The standard deviation of cycling cells' true x at one activity, and of their true y."""
+LEAN, DIM = 0.9, (0.1, 0.85, 1.0)
+"""Dim cells are mostly in G1, which lies towards positive x. See ``Rules.dim``."""
+CLEAR_ODDS = 9
+"""A cell helps to find its batch's origin if its markers are this many times likelier if it cycles."""
+
+PUBLISHED_RULES = Rules(
+    np.zeros((2, 2, 2)), 0.0, 1.0, (0.0, 0.0), 0.0, DIM, (0.5 * np.pi, np.pi, 1.75 * np.pi), WINDOW
+)
+"""tricycle takes each projection as it is, and its paper gives these cuts as a rule of thumb."""
+
+
+def default_rules(profile: Profile) -> Rules:
+    rules = given_rules(stretch(profile))
+    return rules if profile.given else rules._replace(precision=(SPREAD[0] ** -2, SPREAD[1] ** -2), lean=LEAN)
+
+
+def given_rules(own_stretch: float) -> Rules:
+    """A user's axes have no known scale, so nothing draws their cells to the origin."""
+    return Rules(activity_table(), float(np.log(CLEAR_ODDS)), own_stretch, (0.0, 0.0), 0.0, DIM, CUTS, WINDOW)

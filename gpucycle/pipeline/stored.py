@@ -1,0 +1,183 @@
+"""Earlier results as inputs: their evidence stands in for the counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpucycle.atlas import CellTable, Condition
+from gpucycle.atlas.inputs import Input, list_inputs
+from gpucycle.backends import load_backend
+from gpucycle.backends.tables import Evidence, PerCell
+from gpucycle.engine import Workers
+from gpucycle.errors import GpucycleError, listing
+from gpucycle.io.ahead import each
+from gpucycle.io.arrow import from_labels, to_numpy
+from gpucycle.io.frames import ALL, Frame
+from gpucycle.io.types import Labels
+from gpucycle.model.cautions import CAUTIONS
+from gpucycle.model.profile import load_profile
+from gpucycle.model.rules import default_rules, given_rules
+from gpucycle.pipeline.evidence import Gathered, Loaded, Method
+from gpucycle.pipeline.methods import protocol_of
+from gpucycle.pipeline.options import ABOUT_COUNTS, Options
+from gpucycle.pipeline.units import Local, Units
+from gpucycle.results import schema
+from gpucycle.results.reading import is_result, open_result
+from gpucycle.results.result import Result
+
+T = TypeVar("T")
+
+
+def has_results(inputs: object) -> bool:
+    return any(is_result(own.given) for own in list_inputs(inputs))
+
+
+class _Part(NamedTuple):
+    label: str
+    run: dict[str, Any]
+    frame: Frame
+
+
+class Joined:
+    """Results end to end. ``annotate`` makes a result of any input that is not one, and its annotations."""
+
+    def __init__(
+        self, inputs: object, options: Options, annotate: Callable[[object], tuple[Result, Frame]]
+    ) -> None:
+        listed = list_inputs(inputs)
+        if options.published:
+            raise GpucycleError("--preset tricycle needs the counts. Give the inputs of these results.")
+        if all(is_result(own.given) for own in listed) and (
+            named := options.given((*ABOUT_COUNTS, "reference"))
+        ):
+            raise GpucycleError(f"A result's evidence is fixed. Leave out --{named[0].replace('_', '-')}.")
+        parts = each(lambda own: _open(own, annotate), listed, lambda own: own.label)
+        self._inputs = _relabelled(parts, by_input=not isinstance(inputs, Mapping))
+        references = {part.run["reference"] for part in parts}
+        if len(references) > 1:
+            raise GpucycleError(
+                f"The results have different references, {listing(references)}. Join those of one."
+            )
+        builtin = (reference := references.pop()) == "builtin"
+        rules = default_rules(load_profile().used()) if builtin else given_rules(parts[0].run["stretch"])
+        self.method = Method(schema.DEFAULT, reference, rules, anchored=builtin)
+        self._runs, self.sizes = [part.run for part in parts], [part.frame.length for part in parts]
+
+        frames = [(own[0]["source"], part.frame) for own, part in zip(self._inputs, parts, strict=True)]
+        self._frames = [frame for _, frame in frames]
+        if schema.CAUTION in self._names():
+            frames = [(label, _with_cautions(frame)) for label, frame in frames]
+        self.cells = CellTable(frames, options.obs, options.where)
+        several = any(len(own) > 1 for own in self._inputs)
+        self.keys = [*["source"] * several, *({schema.CAUTION} & self._names())]
+        """The columns that tell units apart, beside the batches."""
+        self.labels = [
+            key for key in self.cells.columns() if key in self._names() and not key.startswith("cc_")
+        ]
+        self._starts = np.cumsum([0, *self.sizes])
+        self.selected: Condition | None = (
+            self._selected if schema.SELECTED in self._names() else self.cells.where
+        )
+
+    def _names(self) -> set[str]:
+        return {name for frame in self._frames for name in frame.columns}
+
+    def _read(self, name: str, cells: slice, dtype: type, missing: float) -> NDArray[Any]:
+        """A column of a range that lies in one result."""
+        number = int(np.searchsorted(self._starts, cells.start, "right")) - 1
+        read, first = self._frames[number].columns.get(name), int(self._starts[number])
+        if read is None:
+            return np.full(cells.stop - cells.start, missing, dtype)
+        return to_numpy(read(slice(cells.start - first, cells.stop - first)), dtype, missing)
+
+    def _selected(self, cells: slice) -> NDArray[np.bool_]:
+        earlier = self._read(schema.SELECTED, cells, np.bool_, True)
+        return earlier & self.cells.where(cells) if self.cells.where else earlier
+
+    def _inputs_of(self, units: Units) -> list[dict[str, Any]]:
+        by_label = [{own["source"]: own for own in inputs} for inputs in self._inputs]
+        return [
+            by_label[number].get(labels.get("source"), self._inputs[number][0])
+            for number, labels in zip(units.source, units.labels, strict=True)
+        ]
+
+    def protocols(self, units: Units) -> list[str]:
+        return [protocol_of(own["species"], own["values"]) for own in self._inputs_of(units)]
+
+    def gather(self, workers: Workers, units: Units) -> Gathered:
+        """Each step reads the evidence again, on the driver, so that none is kept."""
+
+        def count(block: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+            unit, numbers = units.of(span := units.spans[block])
+            scored = np.isfinite(self._read("cc_evidence_sd", span.cells, np.float32, np.nan))
+            return numbers, np.bincount(unit[scored & (unit >= 0)], minlength=len(numbers))
+
+        def call(block: int, local: Local, function: Callable[..., T], *arguments: object) -> T:
+            cells = units.spans[block].cells
+            values = np.stack([self._read(name, cells, np.float32, np.nan) for name in schema.EVIDENCE])
+            values[:, local.unit < 0] = np.nan
+            unit = np.where(np.isnan(values[Evidence.ERROR]), np.int32(-1), local.unit)
+            totals = np.where(local.unit < 0, np.nan, self._read(schema.TOTAL, cells, np.float64, np.nan))
+            return function(
+                load_backend(workers.device.kind), Loaded(PerCell(values, unit), totals), *arguments
+            )
+
+        n_scored = np.zeros(len(units), np.int64)
+        for numbers, counts in workers.stream(count, range(len(units.spans))):
+            n_scored[numbers] += counts
+        if not n_scored.any():
+            raise GpucycleError("No selected cell was scored in these results. Check --where.")
+        codes = {caution.label: code for code, caution in enumerate(CAUTIONS)}
+        if strange := {own.get(schema.CAUTION) for own in units.labels} - {None, *codes}:
+            raise GpucycleError(f"cc_caution has been changed: {listing(strange)} is not one of its labels.")
+        caution = np.array([codes.get(own.get(schema.CAUTION) or "", -1) for own in units.labels], np.int32)
+        weight = np.array([own["weight_found"] for own in self._inputs_of(units)])
+        record = {
+            "inputs": [own for inputs in self._inputs for own in inputs],
+            **{name: sum(run[name] for run in self._runs) for name in ("n_near_empty", "n_other_genome")},
+            "totals_from": self._runs[0]["totals_from"],
+        }
+        return Gathered(workers, self.method, units.spans, call, n_scored, weight, caution, record)
+
+
+def _open(own: Input, annotate: Callable[[object], tuple[Result, Frame]]) -> _Part:
+    if not is_result(own.given):
+        result, obs = annotate(own.given)
+        columns = {name: read for name, read in result.frame().columns.items() if name.startswith("cc_")}
+        return _Part(own.label, result.run, replace(obs, columns=obs.columns | columns))
+    result = own.given if isinstance(own.given, Result) else open_result(str(own.given))
+    if result.run["method"] != schema.DEFAULT:
+        raise GpucycleError(
+            f"{own.location or 'A result'} has no evidence to join: it is from --preset tricycle, or from "
+            "gpucycle 0.2.0 or earlier. Annotate its inputs again, or use `gpucycle regroup`."
+        )
+    result.require([*schema.EVIDENCE, schema.TOTAL])
+    return _Part(own.label, result.run, result.frame())
+
+
+def _with_cautions(frame: Frame) -> Frame:
+    """A result in which no figure is blank has no such column."""
+
+    def blank(rows: slice = ALL) -> pa.ChunkedArray:
+        return pa.chunked_array(
+            [from_labels(Labels(np.full(len(range(frame.length)[rows]), -1, np.int32), []))]
+        )
+
+    return replace(frame, columns={schema.CAUTION: blank} | frame.columns)
+
+
+def _relabelled(parts: list[_Part], *, by_input: bool) -> list[list[dict[str, Any]]]:
+    """Each result's inputs. A lone one keeps its label if no other has it, and else takes its result's."""
+    records = [own for part in parts for own in part.run["inputs"]]
+    by_input &= len({own["source"] for own in records}) == len(records)
+    return [
+        [own if by_input or len(inputs) > 1 else own | {"source": part.label} for own in inputs]
+        for part in parts
+        for inputs in [part.run["inputs"]]
+    ]

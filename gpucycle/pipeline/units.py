@@ -1,0 +1,148 @@
+"""Which cells were measured alike, and which are calibrated together.
+
+A *unit* is the selected cells of one input that agree in every column that names a study, an assay or a batch.
+They share a list of measured genes. A *batch* is the units that share a calibration.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucycle.atlas import CellTable, Condition
+from gpucycle.engine.scan import Span
+from gpucycle.errors import GpucycleError, listing
+from gpucycle.pipeline.crossing import Codes, cross_codes
+
+logger = logging.getLogger("gpucycle")
+
+STUDY_COLUMNS = (
+    *("dataset_id", "assay", "suspension_type"),
+    *("study", "study_id", "study_name", "dataset", "batch", "batch_id"),
+    *("protocol", "technology", "tech", "platform", "chemistry", "method"),
+)
+"""CELLxGENE's names, and the usual ones for a study, a batch and a protocol, in any case of letters."""
+ONE_BATCH = "none"
+"""``--batch none`` calibrates all cells together."""
+PROTOCOL = "input"
+"""Among a batch's labels, the one that tells inputs apart by their species and their kind of values."""
+_MOST_STUDIES, MOST_UNITS = 2_000, 20_000
+_SPOT_COLUMNS = ("in_tissue", "array_row", "array_col")
+_SPOT_ASSAY = re.compile(r"visium|slide-?seq", re.IGNORECASE)
+_STRIDE = 2**17
+
+
+def study_columns(cells: CellTable) -> list[str]:
+    found = [key for name in STUDY_COLUMNS for key in cells.columns() if key.lower() == name]
+    return [key for key in found if len(cells.categories(key)) <= _MOST_STUDIES]
+
+
+def spot_columns(cells: CellTable) -> list[str]:
+    """The column that has a value for each of Space Ranger's spots, if there are any."""
+    return [_SPOT_COLUMNS[0]] if set(_SPOT_COLUMNS) <= set(cells.columns()) else []
+
+
+class Local(NamedTuple):
+    """The units of one block."""
+
+    unit: Codes
+    """Each cell's place in ``numbers``, or -1 if it is not selected."""
+    numbers: NDArray[np.intp]
+    """The units that occur."""
+
+
+class Batches(NamedTuple):
+    of_unit: Codes
+    labels: list[dict[str, str | None]]
+    """Each batch's value of the columns in which batches differ."""
+
+    @property
+    def names(self) -> list[str]:
+        return [" / ".join(value or "(no label)" for value in own.values()) or "all" for own in self.labels]
+
+
+class Units:
+    """Found in a pass over the labels, before any counts are read."""
+
+    def __init__(
+        self, cells: CellTable, sizes: Sequence[int], keys: Sequence[str], selected: Condition | None
+    ) -> None:
+        self.cells, self.keys, self.selected = cells, list(dict.fromkeys(keys)), selected
+        categories = [[*cells.categories(key), None] for key in self.keys]
+        starts = np.cumsum([0, *sizes]).tolist()
+        self.spans = [
+            Span(source, slice(first, min(first + _STRIDE, starts[source + 1])))
+            for source in range(len(sizes))
+            for first in range(starts[source], starts[source + 1], _STRIDE)
+        ]
+        found: set[tuple[int, ...]] = set()
+        for span in self.spans:
+            found.update(self._cross(span)[1] if self.keys or selected else [(span.source,)])
+            if len(found) > MOST_UNITS:
+                raise GpucycleError(
+                    f"The columns {listing(self.keys)} part the cells into more than {MOST_UNITS:,} batches. "
+                    "Name a column with fewer labels in --batch."
+                )
+        ordered = sorted(found, key=lambda unit: [code % 2**32 for code in unit])  # missing labels last
+        self._number = {unit: number for number, unit in enumerate(ordered)}
+        self.source = np.array([unit[0] for unit in ordered], np.intp)
+        self.labels = [
+            {key: names[code] for key, names, code in zip(self.keys, categories, unit[1:], strict=True)}
+            for unit in ordered
+        ]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def of(self, span: Span) -> Local:
+        unit, found = self._cross(span)
+        return Local(unit, np.array([self._number[own] for own in found], np.intp))
+
+    def _cross(self, span: Span) -> tuple[Codes, list[tuple[int, ...]]]:
+        rows = span.cells
+        columns = [self.cells.codes(key, rows) for key in self.keys]
+        unit, keys = cross_codes(
+            columns, rows.stop - rows.start, self.selected(rows) if self.selected else None
+        )
+        return unit, [(span.source, *own) for own in keys.tolist()]
+
+    def are_spots(self) -> NDArray[np.bool_]:
+        return np.array(
+            [
+                own.get(_SPOT_COLUMNS[0]) is not None or bool(_SPOT_ASSAY.search(own.get("assay") or ""))
+                for own in self.labels
+            ]
+        )
+
+    def batches(self, keys: Sequence[str], protocols: Sequence[str], *, chosen: bool) -> Batches:
+        """Cross ``keys`` with each unit's protocol. Unless the keys were ``chosen``, the log names them."""
+        rows = [
+            {key: own[key] for key in keys} | {PROTOCOL: protocol}
+            for own, protocol in zip(self.labels, protocols, strict=True)
+        ]
+        differing = [
+            key for key in rows[0] if len({own[key] for own in rows}) > 1 or (chosen and key in keys)
+        ]
+        ranks: list[dict[str | None, int]] = [
+            {name: k for k, name in enumerate(self.cells.categories(key))} for key in keys
+        ]
+        order = [
+            (*(rank.get(own[key], len(rank)) for key, rank in zip(keys, ranks, strict=True)), own[PROTOCOL])
+            for own in rows
+        ]
+        first = dict(zip(order, rows, strict=True))
+        number = {place: k for k, place in enumerate(sorted(first))}
+        if len(number) > 1 and (not chosen or PROTOCOL in differing):
+            named = [
+                key if key != PROTOCOL else "the inputs' species and kinds of values" for key in differing
+            ]
+            logger.info(
+                "Calibrating %d batches apart, by %s. --batch overrules.", len(number), " and ".join(named)
+            )
+        labels = [{key: first[place][key] for key in differing} for place in number]
+        return Batches(np.array([number[place] for place in order], np.int32), labels)
