@@ -110,7 +110,7 @@ def find_oddities(totals: NDArray[np.float64], selected: NDArray[np.bool_], valu
 
 
 def check_totals(source: Source, by_block: Mapping[int, Oddities]) -> None:
-    """The values were judged by a few cells. Look again at any that do not fit, given by block's first row."""
+    """The values were judged by a few cells. Look again at any that do not fit. Keys are first rows."""
     n_empty = sum(own.n_empty for own in by_block.values())
     if n_empty and source.matrix.name.startswith("layers/"):
         warn(

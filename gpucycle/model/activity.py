@@ -41,8 +41,8 @@ def activity_table() -> Floats:
     if_cycling, if_resting = weighted[:, cycles].sum(axis=1), weighted[:, ~cycles].sum(axis=1)
     overall = if_cycling + if_resting
     probability = if_cycling / overall
-    # Minimise the squared bias at each activity, plus the variance of a mean over _GROUP cells. The system is
-    # solved for the change from the probability, and divided by each count's frequency to keep it well scaled.
+    # Minimise the squared bias at each activity, plus the variance of a mean over _GROUP cells. The unknown
+    # is the change from the probability, and each equation is divided by its count's frequency.
     normal = weighted.transpose(0, 2, 1) @ mass / overall[..., None]
     bias = cycles - (mass @ probability[..., None])[..., 0]
     pull = (bias[:, None] @ weighted)[:, 0] / overall
@@ -55,7 +55,7 @@ def _log_normal(activity: Floats, median: float, spread: float) -> Floats:
 
 
 def _count_probabilities(activity: Floats) -> Floats:
-    """Expected counts by activities by marker counts: a negative binomial, whose last count takes the tail."""
+    """Expected counts by activities by marker counts: negative binomials, with the tail in the last."""
     expected = 2 ** (FIRST_EXPECTED + np.arange(_N_ROWS) / EXPECTED_PER_OCTAVE)[:, None, None]
     mean, size = expected * activity[:, None], 1 / (_MARKERS_PER_STEADY / expected + 1 / _GROUP)
     count = np.arange(1, _N_COUNTS)

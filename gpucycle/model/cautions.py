@@ -11,7 +11,7 @@ LEAST_ANGLE = 0.05
 FEWEST_GENES = 10
 """It takes this many markers, and this many steady genes, for no one gene's own level to set the activity."""
 UNMARKED_SPECIES = ("worm", "budding yeast", "fission yeast")
-"""A worm embryo's neurons keep their parents' markers after their last division. Yeasts have not been tested."""
+"""A worm embryo's neurons keep their parents' markers after they stop dividing. Yeasts are untested."""
 
 
 class Caution(NamedTuple):
@@ -24,7 +24,7 @@ class Caution(NamedTuple):
 SPOTS = Caution(
     "spots hold many cells",
     Verdict.ANGLE,
-    "They get no phase and count in no share. Compare marker_activity, which follows the share of cycling cells.",
+    "They get no phase. Compare marker_activity, which follows the share of cycling cells.",
 )
 BINARY = Caution(
     "the values are only zeros and ones", Verdict.ANGLE, "They get θ, but no phase. Give the counts."
@@ -32,7 +32,7 @@ BINARY = Caution(
 FEW_CYCLE_GENES = Caution(
     "too few cell-cycle genes were measured",
     Verdict.ANGLE,
-    "They get no phase, and their θ is mostly noise. cc_marker_counts has the marker molecules that they have.",
+    "They get no phase, and their θ is mostly noise. cc_marker_counts counts their markers.",
 )
 FEW_MARKERS = Caution(
     "too few markers were measured to tell resting from cycling cells",

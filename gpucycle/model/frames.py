@@ -46,8 +46,8 @@ def measured_genes(profile: Profile, seen: NDArray[np.bool_], totals: NDArray[np
     """Units by genes: the probability that a gene's count, even if it is 0, was measured.
 
     A gene without counts is silent, or it was dropped. Whether it has a column does not tell, since filters
-    remove silent genes and joins fill dropped ones with zeros. But the genes that were seen predict its count,
-    and the higher that is, the likelier it was dropped.
+    remove silent genes and joins fill dropped ones with zeros. But the genes that were seen predict its
+    count, and the higher that is, the likelier it was dropped.
     """
     steady, marker = profile.role == Role.STEADY, profile.role == Role.MARKER
     n_steady, n_markers = (totals[:, [column]].astype(float) for column in (UnitSum.STEADY, UnitSum.MARKERS))

@@ -72,7 +72,7 @@ def calibrate(
     ]
     if lacking := [name for name, has in zip(batches.names, has_controls, strict=True) if not has]:
         warn(
-            f"The batches {listing(lacking)} have no control cells, and are calibrated on those of the others."
+            f"The batches {listing(lacking)} have no control cells, and are calibrated on those of the rest."
         )
     pooled = fitted[-1]._replace(origin_from="other batches")
     return [own if has else pooled for own, has in zip(fitted, has_controls, strict=False)]
@@ -102,7 +102,7 @@ class Earlier:
             )
         if run["reference"] != method.reference:
             raise GpucycleError(
-                f"{self._name} was calibrated on the reference {run['reference']!r}, not {method.reference!r}. "
+                f"{self._name} has the reference {run['reference']!r}, not {method.reference!r}. "
                 "Give the same --reference."
             )
         try:

@@ -16,7 +16,7 @@ Keys = NDArray[np.int64]
 
 
 def cross(labels: Sequence[Labels], selected: NDArray[np.bool_] | None = None) -> tuple[Codes, Keys]:
-    """Each cell's combination, or -1 if it is not selected, and the combinations, with missing labels last."""
+    """Each cell's combination, or -1 if it is not selected, and the combinations. Missing labels go last."""
     return cross_codes([key.codes for key in labels], len(labels[0].codes), selected)
 
 

@@ -94,11 +94,11 @@ class Reading(ABC):
 
     def _refusal(self, source: Source, lack: str) -> GpucycleError:
         own = self.describe(source)
-        narrow = "It is a panel, or only some genes were kept: " * (own["n_genes"] < 7_000)
+        where, missing = source.location or "The AnnData", listing(own["genes_missing"], 6)
         return GpucycleError(
-            f"{source.location or 'The AnnData'} has too few cell-cycle genes: {own['genes_found']} of the "
-            f"reference's {own['genes_wanted']}, {lack}. It lacks {listing(own['genes_missing'], 6)}. {narrow}"
-            f"{'it' if narrow else 'It'} takes a matrix that measures more of them."
+            f"{where} has too few cell-cycle genes: {own['genes_found']} of the reference's "
+            f"{own['genes_wanted']}, {lack}. Its {own['n_genes']:,} genes do not include {missing}. A panel "
+            "without them cannot show the cycle. If genes were filtered out, give the whole matrix."
         )
 
     def suited_to(self, atlas: Atlas) -> Reading:
@@ -180,6 +180,7 @@ class Default(Reading):
         coverage = frames.coverage(profile, measured)
         by_steady = coverage.n_steady >= cautions.FEWEST_GENES
         own = frames.make_frames(profile, measured, by_steady, ~by_steady & has_library)
+        species = [self.match(source).species for source in sources]
         applies = {
             cautions.SPOTS: units.are_spots(),
             cautions.BINARY: np.array([source.values.kind == "binary" for source in sources])[units.source],
@@ -292,7 +293,7 @@ def _keep_rows(
 def _project(
     backend: Backend, kept: tuple[Rows, Codes], library: Floats, target: Floats, weights: Floats
 ) -> PerCell:
-    """``target`` is the total that each unit's cells are scaled to, or NaN for logs, which stand as they are."""
+    """``target`` is the total that each unit's cells are scaled to. Logs have NaN, and stand as they are."""
     rows, unit = kept
     own = np.append(target, np.nan)[unit]
     evidence = np.full((len(Evidence), len(unit)), np.nan, np.float32)

@@ -41,7 +41,7 @@ def summed_columns(method: str) -> list[str]:
 
 
 def stored_sums(cells: pa.Table, method: str, group: Codes, n_groups: int) -> NDArray[np.int64]:
-    """Groups by ``GroupSum``, from a table with the :func:`summed_columns`, as the run's kernels gave them."""
+    """Groups by ``GroupSum``, from a table with the :func:`summed_columns`, as the kernels gave them."""
     calls = np.full((len(Call), len(cells)), np.nan, np.float32)
     evidence = np.full((len(Evidence), len(cells)), np.nan, np.float32)
     for name in summed_columns(method):

@@ -1,7 +1,7 @@
 """Which cells were measured alike, and which are calibrated together.
 
-A *unit* is the selected cells of one input that agree in every column that names a study, an assay or a batch.
-They share a list of measured genes. A *batch* is the units that share a calibration.
+A *unit* is the selected cells of one input that agree in every column that names a study, an assay or a
+batch. They share a list of measured genes. A *batch* is the units that share a calibration.
 """
 
 from __future__ import annotations

@@ -40,8 +40,8 @@ _SMALL = 2**24
 class SavedCells:
     """``cells.parquet`` in a result's folder.
 
-    A file that is *held* stays readable when its folder is removed or replaced. A small one is held in memory,
-    and a large one by keeping it open, except on Windows, where that would stop anyone from replacing it.
+    A file that is *held* stays readable when its folder is removed or replaced. A small one is held in
+    memory. A large one is kept open, except on Windows, where that would stop anyone from replacing it.
     """
 
     def __init__(self, folder: Path | Url, *, hold: bool, relabel: Mapping[str, str] | None = None) -> None:
@@ -79,7 +79,8 @@ class Result:
         self._cells, self.group_columns, self.run = table, group_columns, redact(run)
 
     def __repr__(self) -> str:
-        return f"<gpucycle.Result: {self.run['n_cells']:,} cells, {len(self.group_columns['groupby']) - 1:,} groups>"
+        n_groups = len(self.group_columns["groupby"]) - 1
+        return f"<gpucycle.Result: {self.run['n_cells']:,} cells, {n_groups:,} groups>"
 
     def __reduce__(self) -> tuple[type[Result], tuple[pa.Table, dict[str, Any], dict[str, Any]]]:
         return Result, (self.table, self.group_columns, self.run)
@@ -92,8 +93,8 @@ class Result:
         with reading(self._cells.name), pq.ParquetFile(self._cells.source) as file:
             if (n_rows := file.metadata.num_rows) != self.run["n_cells"]:
                 raise GpucycleError(
-                    f"{self._cells.name} has {n_rows:,} rows, but the result has {self.run['n_cells']:,} cells. "
-                    "Restore the file, or annotate again. To select cells, use --where."
+                    f"{self._cells.name} has {n_rows:,} rows, but the result has {self.run['n_cells']:,} "
+                    "cells. Restore the file, or annotate again. To select cells, use --where."
                 )
             return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
 

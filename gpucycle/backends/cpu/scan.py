@@ -228,7 +228,7 @@ def _linearise(
     recover: bool,
     out: NDArray[np.float32],
 ) -> None:
-    """Zero foreign rows and the features that are not counted, and undo a logarithm as ``Values`` describes."""
+    """Zero foreign rows and uncounted features, and undo a logarithm as ``Values`` describes."""
     n_listed = np.uint64(len(counted))
     for i in range(len(indptr) - 1):
         begin, end = np.uint64(indptr[i]), np.uint64(indptr[i + 1])

@@ -46,7 +46,7 @@ def _weigh(
     (sums, units), totals, seen = weighed
     roles, weights, share = weighing.role, weighing.weights, weighing.largest_share
     is_weighted = (weights[:, 0] != 0) | (weights[:, 1] != 0) | (weights[:, 2] != 0)
-    # The entries that are not plain steady genes are few. They are listed without a branch, for a second loop.
+    # Few entries are not plain steady genes. They are listed without a branch, for a second loop.
     is_special = is_weighted | (roles != Role.STEADY.value)
     is_steady = (roles == Role.STEADY.value).astype(np.float32)
     special = np.empty(len(roles) + 1, np.uint64)
