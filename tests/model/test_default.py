@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData, concat
+from gpucycle.model.method import PHASES
 from scipy.sparse import csr_matrix, diags
 from scipy.stats import binomtest, t
 
@@ -12,7 +13,6 @@ from benchmarks.accuracy import data, scores
 from gpucycle.backends import cpu
 from gpucycle.io.types import Labels
 from gpucycle.model.groups import GroupFigures
-from gpucycle.model.method import PHASES
 from gpucycle.model.profile import load_profile
 from gpucycle.references import Reference
 from gpucycle.stats import agreement

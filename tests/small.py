@@ -1,3 +1,5 @@
+"""Fixtures of a small atlas and its result, for the folders whose ``conftest.py`` imports them."""
+
 import multiprocessing
 
 import numpy as np
@@ -35,7 +37,7 @@ def assert_same():
 def child():
     """Run a function of ``victims`` in a process of its own, and give its exit code."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["anndata", "zarr", "pytest", "tests.writes.victims"])
+    context.set_forkserver_preload(["anndata", "zarr", "pytest", "tests.io.write.victims"])
 
     def run(function, *arguments):
         process = context.Process(target=function, args=arguments)

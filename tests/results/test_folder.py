@@ -14,8 +14,8 @@ from gpucycle import GpucycleError
 from gpucycle.cli import app
 from gpucycle.io.write.scratch import replacing
 from gpucycle.results.folder import check_out, write_run, writing
-from tests.writes import victims
-from tests.writes.victims import write_result
+from tests.io.write import victims
+from tests.io.write.victims import write_result
 
 
 def contents(folder):

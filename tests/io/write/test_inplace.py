@@ -15,8 +15,8 @@ from anndata.io import read_elem, write_elem
 import gpucycle
 from gpucycle.errors import GpucycleError
 from gpucycle.io.write.inplace import check_writable, write_inplace
-from tests.writes import victims
-from tests.writes.victims import N_CELLS, results
+from tests.io.write import victims
+from tests.io.write.victims import N_CELLS, results
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:zarr v3 autosharding")
 KINDS = ["h5ad", "zarr2", "zarr3"]

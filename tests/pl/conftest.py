@@ -1,0 +1,1 @@
+from tests.report.conftest import adata, atlas, awkward, result  # noqa: F401
