@@ -30,7 +30,14 @@ def card(part: Part) -> None:
 
 
 def tests(part: Part) -> None:
-    command = [sys.executable, "-m", "pytest", "-q", "tests/gpu", "--ignore=tests/gpu/test_compile.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "tests/backends/gpu",
+        "--ignore=tests/backends/gpu/test_compile.py",
+    ]
     done = subprocess.run(
         command, env=os.environ | {"GPUCYCLE_REQUIRE_GPU": "1"}, capture_output=True, text=True
     )
@@ -45,7 +52,7 @@ def sanitise(tool: str, part: Part) -> None:
         part.note(status="skipped", reason="compute-sanitizer is not installed")
         return
     options = ["--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
-    command = [program, *options, sys.executable, "-m", "tests.gpu.exercise"]
+    command = [program, *options, sys.executable, "-m", "tests.backends.gpu.exercise"]
     done = subprocess.run(command, capture_output=True, text=True)
     print(done.stdout, done.stderr)
     part.note(summary=re.findall(r"\w+ SUMMARY.*", done.stdout))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-KERNELS = Path(__file__).parents[2] / "kernels"
+KERNELS = Path(__file__).parents[3] / "kernels"
 FILES = sorted(path.name for path in KERNELS.glob("*.cu"))
 
 
@@ -63,7 +63,7 @@ def sanitised(real_gpu, python):
     flags = "-fsanitize=address,undefined -fno-sanitize-recover=all --param=asan-stack=0"
     variables = {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0", "STANDIN_CXXFLAGS": flags}
     return lambda *arguments, **options: python(
-        "-m", "tests.gpu.exercise", *arguments, **options, **variables
+        "-m", "tests.backends.gpu.exercise", *arguments, **options, **variables
     )
 
 

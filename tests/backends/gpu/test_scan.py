@@ -8,7 +8,15 @@ from scipy.sparse import csr_array
 from gpucycle import GpucycleError
 from gpucycle.backends import cpu
 from gpucycle.io.types import Piece, Values
-from tests.gpu.matrices import N_GENES, DeviceBlock, HostBlock, assert_same_rows, check_scan, matrix, plan
+from tests.backends.gpu.matrices import (
+    N_GENES,
+    DeviceBlock,
+    HostBlock,
+    assert_same_rows,
+    check_scan,
+    matrix,
+    plan,
+)
 
 
 @pytest.mark.parametrize("messy", [False, True])

@@ -8,7 +8,7 @@ import pytest
 
 from gpucycle import GpucycleError
 from gpucycle.backends import cpu
-from tests.gpu.matrices import N_GENES, DeviceBlock, HostBlock, check_scan, matrix, plan
+from tests.backends.gpu.matrices import N_GENES, DeviceBlock, HostBlock, check_scan, matrix, plan
 
 
 def leave_room(gpu, n_bytes):

@@ -10,7 +10,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 import gpucycle
 from gpucycle.atlas import open_atlas
-from tests.gpu.matrices import assert_same_rows, plan
+from tests.backends.gpu.matrices import assert_same_rows, plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 CHUNK = 2**15

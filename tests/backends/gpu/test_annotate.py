@@ -75,7 +75,7 @@ def test_the_comparison_notices_a_difference(store):
 
 
 def test_anndata_on_the_device_and_a_cluster(python):
-    assert "All agree" in python("-m", "tests.gpu.resident").stdout
+    assert "All agree" in python("-m", "tests.backends.gpu.resident").stdout
 
 
 def test_auto_weighs_the_input_against_the_cores(gpu, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpucycle.backends import cpu
-from tests.gpu.matrices import HostBlock, matrix, plan
+from tests.backends.gpu.matrices import HostBlock, matrix, plan
 
 
 def test_every_cpu_function_has_a_twin_with_its_signature(gpu):

@@ -13,7 +13,7 @@ from gpucycle import GpucycleError
 from gpucycle.backends import gpu
 from gpucycle.backends.gpu import feed, kernels
 from gpucycle.io.types import Values
-from tests.gpu.matrices import EDGES, N_GENES, DeviceBlock, HostBlock, matrix, plan
+from tests.backends.gpu.matrices import EDGES, N_GENES, DeviceBlock, HostBlock, matrix, plan
 
 
 def unshuffle(missing):

@@ -13,7 +13,7 @@ import pytest
 
 from gpucycle.backends import find_gpu
 
-ROOT, STANDIN = Path(__file__).parents[2], Path(__file__).parent / "standin"
+ROOT, STANDIN = Path(__file__).parents[3], Path(__file__).parent / "standin"
 SWAPPED = ("cupy", "cupyx", "nvidia", "gpucycle.backends.gpu")
 
 
