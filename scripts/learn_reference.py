@@ -29,36 +29,38 @@ from gpucycle.model.moments import Floats, moments
 from gpucycle.model.profile import BUILTIN, DEEP, Profile
 
 # What each set teaches. "cycling" and "resting" are the genes' levels in its cells of that kind, and need all
-# genes. A "mixed" set has both kinds of cell. "waves" needs many cycling cells, and "sorted" their phases.
+# genes. The cells of a "mixed" set are called first; the dim cells of a growing culture do not count as
+# resting. "waves" needs many cycling cells. No label of phase is used.
 SETS = {
     "tian2019_celseq2_3cl": {"cycling", "waves"},
     "tian2019_celseq2_5cl": {"cycling", "waves"},
     "zheng2017_jurkat_293t": {"cycling", "waves"},
     "schwabe2020_hela": {"cycling", "waves"},
     "mahata2014_th2": {"cycling", "waves"},
-    "leng2015_fucci": {"cycling", "waves", "sorted"},
-    "buettner2015": {"waves", "sorted"},
-    "mcdavid2014_h9": {"waves", "sorted"},
-    "mcdavid2014_pc3": {"waves", "sorted"},
+    "leng2015_fucci": {"cycling", "waves"},
+    "buettner2015": {"waves"},
+    "mcdavid2014_h9": {"waves"},
+    "mcdavid2014_pc3": {"waves"},
     "hsiao2020": {"waves"},
     "zheng2022_neurosphere": {"waves"},
     "xia2019_u2os_merfish": {"waves"},
-    "friedman2018_ipsc_day2": {"mixed", "waves"},
-    "grun2016_intestine": {"mixed", "waves"},
-    "bastidas2019_pancreas": {"mixed", "waves"},
-    "gao2021_tnbc": {"mixed", "waves"},
-    "moor2018_enterocytes": {"mixed", "waves"},
-    "verboom2019_nutlin": {"mixed", "waves"},
-    "hochgerner2018_dentate": {"mixed"},
-    "pollen2014_cortex": {"mixed"},
-    "zilionis2019": {"mixed"},
+    "friedman2018_ipsc_day2": {"mixed", "cycling", "waves"},
+    "grun2016_intestine": {"mixed", "cycling", "waves"},
+    "bastidas2019_pancreas": {"mixed", "cycling", "resting", "waves"},
+    "gao2021_tnbc": {"mixed", "cycling", "resting", "waves"},
+    "moor2018_enterocytes": {"mixed", "cycling", "resting", "waves"},
+    "verboom2019_nutlin": {"mixed", "cycling", "waves"},
+    "hochgerner2018_dentate": {"mixed", "cycling", "resting"},
+    "pollen2014_cortex": {"mixed", "cycling", "resting"},
+    "zilionis2019": {"mixed", "cycling", "resting"},
     "pbmc8k": {"resting"},
     "baron2016_mouse": {"resting"},
     "census_retina": {"resting"},
 }
 MEIOTIC = (
     *("BOLL", "DMRTC2", "KASH5", "MEIOB", "PIWIL1", "RAD21L1", "SPO11", "SYCE1", "SYCP1", "SYCP3", "TEX12"),
-    *("ACRV1", "ACTL7B", "ADAM2", "LDHC", "PGK2", "SPACA1", "TEX101", "ZPBP"),
+    *("ACRV1", "ACTL7A", "ACTL7B", "ADAD1", "ADAM2", "CABS1", "CRISP2", "INSL6", "LDHC", "ODF1", "PDHA2"),
+    *("PGK2", "SPACA1", "SPACA3", "SPACA4", "SPATA16", "SPATA22", "SPZ1", "SYCE3", "TEX101", "ZPBP", "ZPBP2"),
 )
 """Genes of meiosis, and of the spermatids that follow it. They are chosen by their function, not learned.
 
@@ -66,16 +68,15 @@ Protamines are left out, since they reach every cell of a testis as ambient RNA.
 housekeeping genes that the table of orthologs pairs with the housekeeping genes of other species.
 """
 TOP2A_PEAK = 1.17 * np.pi
-SORTED_AT = {"G1": 0.1 * np.pi, "S": 0.7 * np.pi, "G2M": 1.25 * np.pi}
 CENTRE = (0.0, 0.4)
 """Where the sorted sets put the middle of the cycle, against the mean of cycling cells."""
 N_PERIODIC, HIGHEST_LEVEL = 300, 1e-3
 """The most informative genes are kept, except those that would add a count to nearly every cell's row."""
 MARKER_RATIO, MARKER_AMPLITUDE = 4.5, 0.2
 """A marker is this much higher in cycling cells than in resting ones, and swings this far with the cycle."""
-STEADY_SPREAD, STEADY_SHIFT = 1.0, 0.7
+STEADY_SPREAD, STEADY_SHIFT, HIGHEST_STEADY = 1.25, 0.7, 5e-3
 """The log of a steady gene's level varies less than this between sets, and between cycling and resting."""
-BETWEEN = 0.5
+BETWEEN = 1.0
 """How much a gene's variance between sets counts in its weight, beside that between cells."""
 N_FOLDS, N_ROUNDS, FEWEST_CELLS = 5, 4, 15
 
@@ -92,7 +93,6 @@ class DataSet:
     depth: Floats
     """Each cell's total, in molecules."""
     present: NDArray[np.bool_]
-    sorted_at: Floats | None
 
 
 class Levels(NamedTuple):
@@ -112,7 +112,6 @@ class Sample(NamedTuple):
     slope: Floats
     level: Floats
     expressed: NDArray[np.bool_]
-    sorted_at: Floats | None
 
 
 def read(folder: Path) -> dict[str, DataSet]:
@@ -131,11 +130,7 @@ def read(folder: Path) -> dict[str, DataSet]:
         usual = counts[:, counts.sum(axis=0) <= np.quantile(counts.sum(axis=0)[columns >= 0], 0.95)]
         mean = usual.sum(axis=1) / np.count_nonzero(usual, axis=1)
         molecule = np.maximum(np.where(usual > 0, usual, np.inf).min(axis=1), mean / MOST_PER_GENE)
-        angles = None
-        if "sorted" in roles:
-            phases = atlas.labels("phase_truth")
-            angles = np.array([SORTED_AT[phase] for phase in phases.categories])[phases.codes[cells]]
-        sets[name] = DataSet(roles, counts / molecule[:, None], total / molecule, columns >= 0, angles)
+        sets[name] = DataSet(roles, counts / molecule[:, None], total / molecule, columns >= 0)
     return sets
 
 
@@ -162,11 +157,8 @@ def learn(sets: Mapping[str, DataSet]) -> Profile:
     record = {
         "script": "scripts/learn_reference.py",
         "learned_from": {
-            "levels": sorted(name for name, s in sets.items() if s.roles & {"cycling", "resting", "mixed"}),
-            **{
-                role: sorted(name for name, s in sets.items() if role in s.roles)
-                for role in ("waves", "sorted")
-            },
+            "levels": sorted(name for name, s in sets.items() if s.roles & {"cycling", "resting"}),
+            "waves": sorted(name for name, s in sets.items() if "waves" in s.roles),
         },
     }
     cycling, resting = _rounded(levels.cycling), _rounded(levels.resting)
@@ -196,12 +188,14 @@ def _levels(sets: Mapping[str, DataSet], earlier: Levels | None, waves: NDArray[
     """Pool the sets. One high set counts for little in the cycling level, and for much in the resting."""
     rows, cycles = [], []
     for s in sets.values():
-        kinds = dict.fromkeys(s.roles & {"cycling", "resting"}, s.depth > 0)
+        if "mixed" in s.roles and not earlier:
+            continue
+        kinds = {"cycling": s.depth > 0, "resting": s.depth > 0}
         if earlier and "mixed" in s.roles:
             activity = _activity(s, earlier, waves)
             kinds = {"cycling": activity > 1.4 * THRESHOLD, "resting": activity < 0.6 * THRESHOLD}
         for kind, cells in kinds.items():
-            if cells.sum() >= FEWEST_CELLS:
+            if kind in s.roles and cells.sum() >= FEWEST_CELLS:
                 level = (s.molecules[cells].sum(axis=0) + 0.5) / s.depth[cells].sum()
                 rows.append(np.where(s.present, np.log(level), np.nan))
                 cycles.append(kind == "cycling")
@@ -216,7 +210,7 @@ def _levels(sets: Mapping[str, DataSet], earlier: Levels | None, waves: NDArray[
     high, low, overall = pooled(logs[cycling], 0.5), pooled(logs[~cycling], 2), pooled(logs, 1)
     shift = np.nanmean(logs[cycling], axis=0) - np.nanmean(logs[~cycling], axis=0)
     steady = common & (np.nanstd(logs, axis=0) < STEADY_SPREAD) & (np.abs(shift) < STEADY_SHIFT)
-    steady &= overall < HIGHEST_LEVEL / 2
+    steady &= overall < HIGHEST_STEADY
     n_sets = np.isfinite(logs[cycling]).sum(axis=0)
     specific = (
         (high > MARKER_RATIO * low)
@@ -230,7 +224,7 @@ def _levels(sets: Mapping[str, DataSet], earlier: Levels | None, waves: NDArray[
 
 
 def _sample(s: DataSet, levels: Levels, waves: NDArray[np.complex128]) -> Sample:
-    cells = (_activity(s, levels, waves) > THRESHOLD) | ("sorted" in s.roles)
+    cells = _activity(s, levels, waves) > THRESHOLD
     logged, log_size = np.log2(2 * s.molecules[cells] + 1), np.log(_size(s, levels)[cells])[:, None]
     some_sizes, log_level = np.quantile(log_size, np.linspace(0.05, 0.95, 6))[:, None], np.log(levels.cycling)
     for _ in range(7):  # Newton's method, for the level that gives each gene its mean
@@ -238,7 +232,7 @@ def _sample(s: DataSet, levels: Levels, waves: NDArray[np.complex128]) -> Sample
         log_level += np.clip((logged.mean(axis=0) + 0.3 / len(logged) - mean) / slope, -1.5, 1.5)
     expected, expressed = moments(log_size + log_level), np.count_nonzero(logged, axis=0) >= 3
     residuals = (logged - expected.mean) * expressed
-    return Sample(residuals, expected.slope.mean(axis=0), np.exp(log_level), expressed, s.sorted_at)
+    return Sample(residuals, expected.slope.mean(axis=0), np.exp(log_level), expressed)
 
 
 def _weight(level: Floats, between: Floats | float = 0.0) -> Floats:
@@ -255,8 +249,7 @@ def _waves(
     first: bool,
 ) -> tuple[NDArray[np.complex128], NDArray[np.intp]]:
     """Pool each set's waves as random effects, turn them to the paper's angles, and choose the best genes."""
-    fits = [_unsupervised(s, waves, periodic, first) for s in samples]
-    fits += [_supervised(s, s.sorted_at, waves, periodic) for s in samples if s.sorted_at is not None]
+    fits = [_own_waves(s, waves, periodic, first) for s in samples]
     own, errors = (np.array(part) for part in zip(*fits, strict=True))
     for _ in range(3):
         weight = 1 / (errors + 0.01 + 0.08 * np.abs(waves) ** 2)
@@ -267,7 +260,7 @@ def _waves(
     return waves, np.argsort(-information, kind="stable")[:N_PERIODIC]
 
 
-def _unsupervised(
+def _own_waves(
     s: Sample, waves: NDArray[np.complex128], periodic: NDArray[np.intp], first: bool
 ) -> tuple[NDArray[np.complex128], Floats]:
     """Regress each gene on angles that were found without it, so that its noise does not pass for a wave.
@@ -289,17 +282,6 @@ def _unsupervised(
         even *= np.exp(1j * np.angle(np.sum(np.exp(1j * angle) / even)))
         found[fold == left_out], errors[fold == left_out] = _regress(s, even, fold == left_out)
     return found, errors
-
-
-def _supervised(
-    s: Sample, angles: Floats, waves: NDArray[np.complex128], periodic: NDArray[np.intp]
-) -> tuple[NDArray[np.complex128], Floats]:
-    """Regress each gene on the sorted phases. Sorting is impure, so the waves are scaled back up."""
-    found, errors = _regress(s, np.exp(1j * angles), np.ones(len(GENES), bool))
-    weight, known = 1 / (errors[periodic] + 0.05), waves[periodic]
-    return found * np.clip(
-        weight @ np.abs(known) ** 2 / (weight @ (found[periodic] * known.conj()).real), 1, 3
-    ), errors
 
 
 def _regress(

@@ -8,12 +8,16 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from benchmarks.accuracy.tables import TABLES, Bench
+from benchmarks.accuracy.bench import Bench
+from benchmarks.accuracy.tables import TABLES
 
 
 def markdown(rows: list[dict[str, Any]]) -> str:
     lines = [list(rows[0]), ["---"] * len(rows[0])]
-    lines += [[str(v) if isinstance(v, str | int) else f"{v:z.3f}" for v in row.values()] for row in rows]
+    lines += [
+        [str(v) if isinstance(v, str | int) else f"{v:z.3f}".replace("nan", "blank") for v in row.values()]
+        for row in rows
+    ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -1,86 +1,31 @@
-"""One function for each table."""
+"""The tables of shares, depth and angles, and the list of all tables."""
 
 from __future__ import annotations
 
-from functools import cached_property
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-import gpucycle
 from benchmarks.accuracy import data, scores
-from gpucycle.genes import Genes, gene_list, match
-from gpucycle.model.profile import Profile
+from benchmarks.accuracy.bench import (
+    FUCCI,
+    HELA,
+    LINES,
+    LOGGED,
+    NEUROSPHERE,
+    PAIRS,
+    PARTLY,
+    RESTING,
+    SORTED,
+    Bench,
+    figures,
+)
+from benchmarks.accuracy.independence import alone, arms, cut_lines, studies
+from benchmarks.accuracy.robustness import hard_sets, sizes, species
 from gpucycle.stats import agreement
-from scripts import learn_reference
-
-LINES = ["tian2019_celseq2_3cl", "tian2019_celseq2_5cl", "zheng2017_jurkat_293t"]
-RESTING = ["pbmc8k", "hochgerner2018_dentate", "baron2016_mouse", "census_retina"]
-PARTLY = ["friedman2018_ipsc_day2", "bastidas2019_pancreas", "grun2016_intestine", "gao2021_tnbc"]
-SORTED = ["leng2015_fucci", "buettner2015", "mcdavid2014_h9"]
-HELA, NEUROSPHERE, FUCCI = "schwabe2020_hela", "zheng2022_neurosphere", "hsiao2020"
-LOGGED = [NEUROSPHERE, "zilionis2019", "mcdavid2014_h9"]
-PAIRS = [
-    (LINES[0], RESTING[0]),
-    (LINES[1], RESTING[0]),
-    (LINES[2], RESTING[0]),
-    *product(LINES, RESTING[1:3]),
-]
-
-
-class Bench:
-    """Runs the three methods. With ``leave_out``, :meth:`without` learns a reference without a study."""
-
-    def __init__(self, folder: Path, *, leave_out: bool = True) -> None:
-        self._folder, self._leave_out = folder, leave_out
-        self._profiles: dict[frozenset[str], Profile] = {}
-
-    def read(self, name: str) -> AnnData:
-        return data.read(self._folder, name)
-
-    @cached_property
-    def _learning_sets(self) -> dict[str, learn_reference.DataSet]:
-        return learn_reference.read(self._folder / "data")
-
-    def without(self, name: str) -> Profile | None:
-        if not self._leave_out:
-            return None
-        study = name.split("_")[0]
-        kept = frozenset(other for other in learn_reference.SETS if other.split("_")[0] != study)
-        if kept not in self._profiles:
-            self._profiles[kept] = learn_reference.learn(
-                {n: s for n, s in self._learning_sets.items() if n in kept}
-            )
-        return self._profiles[kept]
-
-    def gpucycle(self, adata: AnnData, **options: Any) -> gpucycle.Result:
-        return gpucycle.annotate(adata, library_size=data.library_size(adata), device="cpu", **options)
-
-    def tricycle(self, adata: AnnData, **options: Any) -> gpucycle.Result:
-        reference = self._folder / "tricycle" / "neuroRef.csv"
-        return self.gpucycle(adata, preset="tricycle", reference=reference, **options)
-
-    def scanpy(self, adata: AnnData, *, logged: bool = False) -> pd.DataFrame:
-        import scanpy as sc
-
-        adata, lists = AnnData(adata.X.copy(), var=adata.var[[]]), gene_list("tirosh2016")
-        if not logged:
-            sc.pp.normalize_total(adata, target_sum=1e4)
-            sc.pp.log1p(adata)
-        columns = match(Genes({"name": list(adata.var_names)}), lists["symbol"]).columns
-        s, g2m = (
-            adata.var_names[columns[(columns >= 0) & (np.array(lists["phase"]) == p)]] for p in ("S", "G2M")
-        )
-        sc.tl.score_genes_cell_cycle(adata, s_genes=s, g2m_genes=g2m)
-        return adata.obs
-
-
-def _figures(result: gpucycle.Result) -> Any:
-    return result.groups[["cycling_fraction", "proliferative_index"]].to_numpy()
 
 
 def shares(bench: Bench) -> list[dict[str, Any]]:
@@ -157,10 +102,10 @@ def thinning(bench: Bench, repeats: int = 5) -> list[dict[str, Any]]:
     rows, rng = [], np.random.default_rng(0)
     for name in [*RESTING, *LINES, HELA, *PARTLY]:
         adata = bench.read(name)
-        whole, row = _figures(bench.gpucycle(adata))[0], {"set": name}
+        whole, row = figures(bench.gpucycle(adata))[0], {"set": name}
         for depth in (600, 350):
             moves = np.array(
-                [_figures(bench.gpucycle(data.thin(adata, depth, rng)))[0] - whole for _ in range(repeats)]
+                [figures(bench.gpucycle(data.thin(adata, depth, rng)))[0] - whole for _ in range(repeats)]
             )
             row |= {f"cycling, {depth}": moves[:, 0].mean(), f"index, {depth}": moves[:, 1].mean()}
             row[f"largest, {depth}"] = np.abs(moves).max()
@@ -181,16 +126,17 @@ def planted(bench: Bench) -> list[dict[str, Any]]:
             }
             for each in ([1_000] * 6, depths)
         )
-        found = _figures(bench.gpucycle(data.stack(even, "tissue"), groupby="tissue"))[1:, 0]
+        found = figures(bench.gpucycle(data.stack(even, "tissue"), groupby="tissue"))[1:, 0]
+        own, other = (figures(bench.gpucycle(adata))[0, 0] for adata in (cycling, resting))
         row = {
             "cycling": line,
             "resting": tissue,
-            "fraction at 1,000 UMIs": np.abs(found - planted_shares).max(),
+            "fraction at 1,000 UMIs": np.abs(found - other - planted_shares * (own - other)).max(),
         }
-        alone = np.array([_figures(bench.gpucycle(part))[0, 1] for part in mixed.values()])
+        alone = np.array([figures(bench.gpucycle(part))[0, 1] for part in mixed.values()])
         for title, batch in (("index, alone or inside", None), ("with --batch", "tissue")):
             inside = bench.gpucycle(data.stack(mixed, "tissue"), groupby="tissue", batch=batch)
-            row[title] = np.abs(_figures(inside)[1:, 1] - alone).max()
+            row[title] = np.abs(figures(inside)[1:, 1] - alone).max()
         rows.append(row)
     return rows
 
@@ -258,5 +204,9 @@ def precision(bench: Bench) -> list[dict[str, Any]]:
 
 
 TABLES = {
-    f.__name__: f for f in (shares, mixing, dilution, thinning, planted, sorted_cells, angles, precision)
+    table.__name__: table
+    for table in (
+        *(shares, hard_sets, mixing, dilution, thinning, planted),
+        *(sorted_cells, alone, cut_lines, arms, studies, sizes, species, angles, precision),
+    )
 }

@@ -122,6 +122,8 @@ class Rules(NamedTuple):
     """Rows by columns by 2: the log likelihood ratio of cycling to resting, and the cycling score."""
     clear: float
     """The log likelihood ratio from which a cell takes part in finding its batch's origin."""
+    fixed_log_odds: float
+    """The prior log odds of cycling in the index score, which are the same in every batch."""
     stretch: float
     """The variance of x is the squared error times this, and that of y the squared error over it."""
     precision: tuple[float, float]
@@ -189,6 +191,8 @@ class Call(IntEnum):
     CYCLING = 3
     THETA_SD = 4
     SCORE = 5
+    INDEX = 6
+    """The index score: the probability of cycling under fixed odds if θ is in S, G2 or M, and else 0."""
 
 
 class GroupSum(IntEnum):
@@ -204,7 +208,6 @@ class GroupSum(IntEnum):
     N_JUDGED = 7
     SCORE = 8
     INDEX = 9
-    """The scores of the cells whose θ is in S, G2 or M."""
     INDEX_SQUARED = 10
     MARKERS = 11
     EXPECTED = 12

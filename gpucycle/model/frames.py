@@ -15,7 +15,7 @@ from gpucycle.backends.tables import FIRST_LEVEL, LEVELS_PER_OCTAVE, N_LEVELS, F
 from gpucycle.model.moments import Floats, moments
 from gpucycle.model.profile import DEEP, Profile
 
-MOST_PER_GENE, LARGEST_SHARE = 3.0, 0.1
+MOST_PER_GENE, LARGEST_SHARE = 4.0, 0.1
 _DEPTHS = DEEP * 2.0 ** np.arange(-11, 9)
 _DROPPED_GENES = 10
 """The steady genes' rate of being dropped counts as this many genes in the rate for the cycle's genes."""

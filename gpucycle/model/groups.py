@@ -18,7 +18,7 @@ _Z = 1.959964
 
 class Index(NamedTuple):
     value: Floats
-    """The mean of the cells' scores. In a small or shallow group it can lie a little outside 0 to 1."""
+    """The mean of the cells' index scores."""
     n: NDArray[np.int64]
     """The cells that it is a mean over."""
     variance: Floats
@@ -38,13 +38,11 @@ def proliferative_index(sums: Sums, *, counted: bool) -> Index:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def figures(sums: Sums, *, counted: bool) -> dict[str, NDArray[np.number]]:
-    """The columns of ``groups.csv`` that follow from the kernels' sums."""
+    """The columns of ``groups.csv`` that follow from the kernels' sums, for the rows of one table."""
     own = proliferative_index(sums, counted=counted)
-    cycling = np.clip(sums[:, GroupSum.SCORE] / (ONE * sums[:, GroupSum.N_JUDGED]), 0, 1)
-    index = np.clip(own.value, 0, np.fmin(cycling, 1))
-    # Wilson's interval takes each cell as a certain yes or no. Scores vary more, and the excess is added.
+    cycling = _within_bounds(sums[:, GroupSum.SCORE] / ONE, sums[:, GroupSum.N_JUDGED])
+    index = np.minimum(own.value, np.fmin(cycling, 1))
     low, high = _wilson(index, own.n, _Z)
-    excess = _Z * np.sqrt(np.maximum(own.variance - index * (1 - index), 0) / own.n)
     phases = sums[:, GroupSum.N_G0 : GroupSum.N_G2M + 1]
     n_placed = phases[:, 1:].sum(axis=1)
     shares = phases.T / phases.sum(axis=1)
@@ -55,8 +53,8 @@ def figures(sums: Sums, *, counted: bool) -> dict[str, NDArray[np.number]]:
         "n_scored": sums[:, GroupSum.N_SCORED],
         "cycling_fraction": cycling,
         "proliferative_index": index,
-        "ci_low": np.maximum(index - np.hypot(index - low, excess), 0),
-        "ci_high": np.minimum(index + np.hypot(high - index, excess), 1),
+        "ci_low": np.maximum(low, 0),
+        "ci_high": np.minimum(high, 1),
         "theta_window_fraction": sums[:, GroupSum.N_WINDOW] / sums[:, GroupSum.N_SCORED],
         **{f"fraction_{phase}": share for phase, share in zip(PHASES, shares, strict=True)},
         "marker_activity": sums[:, GroupSum.MARKERS] / sums[:, GroupSum.EXPECTED],
@@ -82,6 +80,21 @@ def over_replicates(
     squares = np.bincount(owner, (size * (own - (total / cells)[owner])) ** 2, len(index))
     worth = np.fmin(index * (1 - index) / (squares / cells**2 * k / (k - 1)), whole.n)
     return *_wilson(index, np.maximum(worth, np.minimum(k, whole.n)), stdtrit(k - 1, 0.975)), k
+
+
+def _within_bounds(scores: Floats, n: NDArray[np.int64]) -> Floats:
+    """The shares from 0 to 1 that are nearest to the groups' mean scores, and have the same total.
+
+    The mean score of a few shallow cells can fall outside 0 to 1. What clipping adds is taken back as the
+    same number of cells from every group, which hardly moves a large one.
+    """
+    total, low, high = np.clip(scores.sum(), 0, n.sum()), -float(n.sum()), float(n.sum())
+    if np.all((scores >= 0) & (scores <= n)):
+        return scores / n
+    for _ in range(60):
+        shift = (low + high) / 2
+        low, high = (shift, high) if np.clip(scores - shift, 0, n).sum() > total else (low, shift)
+    return np.clip(scores - high, 0, n) / n
 
 
 def _wilson(share: Floats, n: NDArray[np.number], z: Floats | float) -> tuple[Floats, Floats]:

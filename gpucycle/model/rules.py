@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gpucycle.backends.tables import Rules
@@ -21,8 +23,19 @@ LEAN, DIM = 0.9, (0.1, 0.85, 1.0)
 CLEAR_ODDS = 9
 """A cell helps to find its batch's origin if its markers are this many times likelier if it cycles."""
 
+FIXED_ODDS = 0.5
+"""The index takes these odds of cycling in every batch, so that a tissue's does not depend on the others."""
+
 PUBLISHED_RULES = Rules(
-    np.zeros((2, 2, 2)), 0.0, 1.0, (0.0, 0.0), 0.0, DIM, (0.5 * np.pi, np.pi, 1.75 * np.pi), WINDOW
+    activity=np.zeros((2, 2, 2)),
+    clear=0.0,
+    fixed_log_odds=0.0,
+    stretch=1.0,
+    precision=(0.0, 0.0),
+    lean=0.0,
+    dim=DIM,
+    cuts=(0.5 * np.pi, np.pi, 1.75 * np.pi),
+    window=WINDOW,
 )
 """tricycle takes each projection as it is, and its paper gives these cuts as a rule of thumb."""
 
@@ -34,4 +47,10 @@ def default_rules(profile: Profile) -> Rules:
 
 def given_rules(own_stretch: float) -> Rules:
     """A user's axes have no known scale, so nothing draws their cells to the origin."""
-    return Rules(activity_table(), float(np.log(CLEAR_ODDS)), own_stretch, (0.0, 0.0), 0.0, DIM, CUTS, WINDOW)
+    return PUBLISHED_RULES._replace(
+        activity=activity_table(),
+        stretch=own_stretch,
+        cuts=CUTS,
+        clear=math.log(CLEAR_ODDS),
+        fixed_log_odds=math.log(FIXED_ODDS),
+    )

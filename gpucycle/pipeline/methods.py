@@ -185,9 +185,7 @@ class Default(Reading):
             cautions.SPOTS: units.are_spots(),
             cautions.BINARY: np.array([source.values.kind == "binary" for source in sources])[units.source],
             cautions.FEW_CYCLE_GENES: coverage.angle < cautions.LEAST_ANGLE,
-            cautions.SPECIES: np.array(
-                [self.match(source).species in cautions.UNMARKED_SPECIES for source in sources]
-            )[units.source],
+            cautions.SPECIES: np.isin(species, cautions.UNMARKED_SPECIES)[units.source],
             cautions.FEW_MARKERS: coverage.n_markers < cautions.FEWEST_GENES,
             cautions.NO_SIZE: ~(by_steady | has_library),
         }

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 def summed_columns(method: str) -> list[str]:
     """The stored columns that groups' sums come from."""
     marked = ["cc_marker_counts", "cc_marker_expected"] * (method != schema.PUBLISHED)
+    marked += ["cc_index_score"] * (method == schema.DEFAULT)
     return ["cc_theta", "cc_x", "cc_y", schema.PHASE, schema.TOTAL, schema.SCORE_COLUMN[method], *marked]
 
 
@@ -51,8 +52,12 @@ def stored_sums(cells: pa.Table, method: str, group: Codes, n_groups: int) -> ND
             calls[schema.CALLS[name]] = _numbers(cells, name)
         elif name in schema.EVIDENCE:
             evidence[schema.EVIDENCE[name]] = _numbers(cells, name)
+    if method != schema.DEFAULT:  # Format 1 has no scores.
+        calls[Call.INDEX] = calls[Call.SCORE] * (
+            (calls[Call.THETA] >= CUTS[0]) & (calls[Call.THETA] < CUTS[2])
+        )
     phase = schema.as_phases(to_labels(cells[schema.PHASE])).codes
-    return tally(evidence, calls, phase, group, n_groups, CUTS, WINDOW)
+    return tally(evidence, calls, phase, group, n_groups, WINDOW)
 
 
 def _numbers(cells: pa.Table, name: str) -> NDArray[np.float64]:

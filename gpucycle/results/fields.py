@@ -24,7 +24,15 @@ if TYPE_CHECKING:
     from gpucycle.results.columns import Column
     from gpucycle.results.result import Result
 
-_QUALIFIERS = ("theta_sd", "marker_counts", "marker_expected", "cycling_score", "caution", "selected")
+_QUALIFIERS = (
+    "theta_sd",
+    "marker_counts",
+    "marker_expected",
+    "cycling_score",
+    "index_score",
+    "caution",
+    "selected",
+)
 """Columns that only some runs write, and that would be read as facts about a later run's θ and calls."""
 _BY_OPTION = {"stages": ("stage",), "scores": ("s_score", "g2m_score", "seurat_phase")}
 _ABOUT_INPUT = ("matrix", "values", "species", "genes_found", "weight_found")

@@ -23,6 +23,7 @@ CALLS = {
     "cc_cycling": Call.CYCLING,
     "cc_theta_sd": Call.THETA_SD,
     "cc_cycling_score": Call.SCORE,
+    "cc_index_score": Call.INDEX,
 }
 EVIDENCE = {
     "cc_marker_counts": Evidence.MARKERS,
@@ -38,7 +39,11 @@ _ALWAYS = ("cc_theta", "cc_x", "cc_y", TOTAL, "cc_cycling", PHASE, PROLIFERATING
 _MARKED = (*_ALWAYS, "cc_theta_sd", "cc_marker_counts", "cc_marker_expected")
 FILE_ONLY = ("cc_evidence_x", "cc_evidence_y", "cc_evidence_sd")
 """These serve only to join and recalibrate results, and are left out of an AnnData."""
-CELL_COLUMNS = {PUBLISHED: _ALWAYS, MIXTURE: _MARKED, DEFAULT: (*_MARKED, "cc_cycling_score", *FILE_ONLY)}
+CELL_COLUMNS = {
+    PUBLISHED: _ALWAYS,
+    MIXTURE: _MARKED,
+    DEFAULT: (*_MARKED, "cc_cycling_score", "cc_index_score", *FILE_ONLY),
+}
 """What each method always writes, in order."""
 SCORE_COLUMN = {PUBLISHED: "cc_cycling", MIXTURE: "cc_cycling", DEFAULT: "cc_cycling_score"}
 """The column whose mean is a group's cycling fraction."""

@@ -30,7 +30,17 @@ Earlier = Result | str | os.PathLike[str] | None
 
 _STORED = (
     *("theta", "cycling", "phase", "total_counts"),
-    *("x", "y", "cycling_score", "marker_counts", "marker_expected", "batch", "caution", "selected"),
+    *(
+        "x",
+        "y",
+        "cycling_score",
+        "index_score",
+        "marker_counts",
+        "marker_expected",
+        "batch",
+        "caution",
+        "selected",
+    ),
 )
 """The columns that analyses use, of which the first four are needed."""
 _INHERITED = (*ABOUT_COUNTS, "preset", "batch")

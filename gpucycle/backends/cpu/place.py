@@ -58,7 +58,7 @@ def survey(
 def finish(evidence: PerCell, group: Codes, n_groups: int, placing: Placing, rules: Rules) -> Finished:
     calls, phase = np.empty((len(Call), len(group)), np.float32), np.empty(len(group), np.int8)
     _call(evidence.values, evidence.unit, placing, rules, calls, phase)
-    sums = tally(evidence.values, calls, phase, group, n_groups, rules.cuts, rules.window)
+    sums = tally(evidence.values, calls, phase, group, n_groups, rules.window)
     return Finished(evidence.values, calls, phase, sums)
 
 
@@ -140,13 +140,14 @@ def _call(
         if unit < 0:
             calls[:, cell], phases[cell] = np.nan, -1
             continue
-        cycling = score = np.nan
+        cycling = score = index = np.nan
         drawn_to = 0.0
         if placing.verdict[unit] == Verdict.CYCLING:
             markers = np.float64(evidence[Evidence.MARKERS, cell])
             expected = np.float64(evidence[Evidence.EXPECTED, cell])
             ratio, score = _look_up(rules.activity, markers, expected)
             cycling = 1 / (1 + math.exp(-ratio - placing.log_odds[unit]))
+            index = 1 / (1 + math.exp(-ratio - rules.fixed_log_odds))
             drawn_to = rules.lean * math.log(usual / min(max((markers + 1) / (expected + 1), least), most))
 
         variance = np.float64(evidence[Evidence.ERROR, cell]) ** 2
@@ -163,12 +164,14 @@ def _call(
         calls[Call.THETA, cell], calls[Call.X, cell], calls[Call.Y, cell] = theta, x, y
         calls[Call.CYCLING, cell], calls[Call.SCORE, cell] = cycling, score
         calls[Call.THETA_SD, cell] = 1 / math.sqrt(clarity + 3 / math.pi**2)
+        past_g1 = (theta < rules.cuts[2]) * ((theta >= rules.cuts[0]) + (theta >= rules.cuts[1]))
+        calls[Call.INDEX, cell] = index * (past_g1 > 0)
         if placing.verdict[unit] == Verdict.ANGLE:
             phases[cell] = -1
         elif np.float32(cycling) < 0.5:
             phases[cell] = 0
         else:
-            phases[cell] = 1 + (theta < rules.cuts[2]) * ((theta >= rules.cuts[0]) + (theta >= rules.cuts[1]))
+            phases[cell] = 1 + past_g1
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -178,7 +181,6 @@ def tally(
     phases: NDArray[np.int8],
     groups: Codes,
     n_groups: int,
-    cuts: tuple[float, float, float],
     window: tuple[float, float],
 ) -> NDArray[np.int64]:
     """Groups by :class:`GroupSum`. It reads only what a result stores, so that regrouping gives the same."""
@@ -201,9 +203,9 @@ def tally(
             sums[GroupSum.MARKERS] += round(np.float64(evidence[Evidence.MARKERS, cell]) * ONE)
             sums[GroupSum.EXPECTED] += round(np.float64(evidence[Evidence.EXPECTED, cell]) * ONE)
         if not math.isnan(score):
-            past_g1 = score * ((theta >= cuts[0]) & (theta < cuts[2]))
+            index = np.float64(calls[Call.INDEX, cell])
             sums[GroupSum.N_JUDGED] += 1
             sums[GroupSum.SCORE] += round(score * ONE)
-            sums[GroupSum.INDEX] += round(past_g1 * ONE)
-            sums[GroupSum.INDEX_SQUARED] += round(past_g1 * past_g1 * ONE)
+            sums[GroupSum.INDEX] += round(index * ONE)
+            sums[GroupSum.INDEX_SQUARED] += round(index * index * ONE)
     return all_sums
