@@ -10,13 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from gpucycle.errors import GpucycleError
-from gpucycle.pipeline.grouping import Groupings, parse_groupby
+from gpucycle.pipeline.grouping import parse_groupby
 from gpucycle.pl._axes import finish, get_grid, label, literal, room_for
 from gpucycle.pl._cells import Annotated, Cells
 from gpucycle.pl._palette import BAR, INK
 from gpucycle.pl._ranking import GroupTable, Rows, group_tables
+from gpucycle.tools.figures import group_figures
 
 _MOST_BARS, _MOST_PER_PANEL, _MOST_PANELS = 40, 9, 24
+_HARDLY_SEEN = 0.03
+"""A bar shorter than this share of the axis cannot be told from its neighbours."""
 
 
 def proliferative_index(
@@ -33,7 +36,8 @@ def proliferative_index(
 ) -> Axes | list[Axes] | None:
     """Draw the share of each group's cells that are in S, G2 or M, with 95% intervals, highest first.
 
-    The figures are worked out from the cells given, as ``groups.csv`` is.
+    The figures are worked out from the cells given, as ``groups.csv`` is. Each bar has its value
+    and its number of scored cells. A group with a single replicate has no interval, and its bar is hatched.
 
     Parameters
     ----------
@@ -74,24 +78,24 @@ def proliferative_index(
     if len(keys) == 1:
         rows = table.leading(n_groups or _MOST_BARS)
         (panel,) = get_grid(
-            1, ax, (4.1 + room_for([table.label(row) for row in rows]), 1.0 + 0.25 * len(rows))
+            1, ax, (5.4 + room_for([table.label(row) for row in rows]), 1.0 + 0.25 * len(rows))
         )
-        _bars(panel, table, rows, colors, table.axis_end(rows))
+        _bars(panel, table, rows, colors, rows)
         part = f"Highest {len(rows)} of {len(table.rows):,} groups" if len(rows) < len(table.rows) else ""
-        panel.set(xlabel="Proliferative index", ylabel=label(keys[0]), title=literal(title or part))
+        panel.set(ylabel=label(keys[0]), title=literal(title or part))
         return finish(panel, show, ax)
 
     every = table.facets(n_groups or _MOST_PER_PANEL)
     facets = dict(list(every.items())[:_MOST_PANELS])
     shown, n_bars = np.concatenate(list(facets.values())), max(map(len, facets.values()))
-    width = 3 + room_for([table.label(row, skip=1) for row in shown])
+    width = 4.2 + room_for([table.label(row, skip=1) for row in shown])
     panels = get_grid(len(facets), ax, (width, 0.8 + 0.23 * n_bars), ncols)
     for panel, (name, rows) in zip(panels, facets.items(), strict=True):
-        _bars(panel, table, rows, colors, table.axis_end(shown))
+        _bars(panel, table, rows, colors, shown)
         panel.set_ylim(n_bars - 0.4, -0.6)
         panel.set_title(label(name), loc="left", fontsize="medium", fontweight="bold")
-    for panel in panels[-ncols:]:
-        panel.set_xlabel("Proliferative index")
+    for panel in panels[:-ncols]:
+        panel.set_xlabel("")
     part = f"Highest {len(facets)} of {len(every):,} by {keys[0]}" if len(facets) < len(every) else ""
     if title or part:
         panels[0].figure.suptitle(literal(title or part))
@@ -99,22 +103,51 @@ def proliferative_index(
 
 
 def _figures(cells: Cells, keys: list[str], replicate: str | None) -> GroupTable:
-    columns: dict[str, Any] = {"cc_phase": cells.phase}
-    # Without a call of cycling cells, any marker columns in obs are left from an earlier run.
-    called = np.isfinite(cells.numbers(f"{cells.key}_cycling")).any()
-    for name in ["theta", *(["cycling", "theta_sd", "marker_counts", "marker_expected"] if called else [])]:
-        columns[f"cc_{name}"] = cells.numbers(f"{cells.key}_{name}").astype(np.float32)
-    groupings = Groupings([keys], {key: cells.labels(key) for key in keys}, cells.scored)
-    return group_tables(groupings.table(columns, cells.labels(replicate) if replicate else None), [keys])[0]
+    columns: dict[str, Any] = {
+        f"cc_{name}": cells.numbers(f"{cells.key}_{name}").astype(np.float32)
+        for name in ("theta", "cycling", "cycling_score")
+        if f"{cells.key}_{name}" in cells.columns
+    }
+    labels = {key: cells.labels(key) for key in (*keys, *filter(None, [replicate]))}
+    return group_tables(group_figures(columns | {"cc_phase": cells.phase}, labels, keys, replicate), [keys])[
+        0
+    ]
 
 
-def _bars(ax: Axes, table: GroupTable, rows: Rows, colors: dict[Any, Any], end: float) -> None:
-    index, low, high = (table.columns[name][rows] for name in ("proliferative_index", "ci_low", "ci_high"))
-    places = np.arange(len(rows))
-    ax.barh(places, index, 0.72, color=[colors.get(table.labels[-1][row], BAR) for row in rows])
-    ax.hlines(places, low, high, color=INK, linewidth=1.2)
+def _scale(ax: Axes, table: GroupTable, shown: Rows) -> None:
+    """Where the lowest bars would vanish beside the highest, the axis follows the square root."""
+    end, index = table.axis_end(shown), table.columns["proliferative_index"][shown]
+    if ((index > 0) & (index < end * _HARDLY_SEEN)).any():
+        ax.set_xscale(
+            "function", functions=(lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
+        )
+        ax.set_xticks([*(tick for tick in (0, 0.01, 0.05, 0.2, 0.5) if tick < 0.7 * end), end])
+        ax.set_xlabel("Proliferative index (square-root scale)")
+    else:
+        ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+        ax.set_xlabel("Proliferative index")
+    ax.set_xlim(0, end)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _bars(ax: Axes, table: GroupTable, rows: Rows, colors: dict[Any, Any], shown: Rows) -> None:
+    """A bar without an interval is hollow, so that it does not look the most certain."""
+    index, low, high, n = (
+        table.columns[name][rows] for name in ("proliferative_index", "ci_low", "ci_high", "n_scored")
+    )
+    places, fills = np.arange(len(rows)), [colors.get(table.labels[-1][row], BAR) for row in rows]
+    alone = table.columns["n_replicates"][rows] < 2 if "n_replicates" in table.columns else places < 0
+    for bar, fill, hollow in zip(ax.barh(places, index, 0.72, color=fills), fills, alone, strict=True):
+        if hollow:
+            bar.set(facecolor="none", edgecolor=fill, hatch="////")
+    ax.hlines(places[~alone], low[~alone], high[~alone], color=INK, linewidth=1.2)
+    for place, value, size, hollow in zip(places, index, n, alone, strict=True):
+        share = "–" if np.isnan(value) else f"{value:.1%}"
+        text = f"{share}  n = {size:,}{', no replicates' * bool(hollow and size)}"
+        ax.annotate(
+            text, (1.02, place), xycoords=ax.get_yaxis_transform(), va="center", size="small", color="dimgrey"
+        )
     ax.set_yticks(places, [label(table.label(row, skip=len(table.keys) > 1)) for row in rows])
     ax.tick_params(axis="y", length=0)
-    ax.set(xlim=(0, end), ylim=(len(rows) - 0.4, -0.6))
-    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
-    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    _scale(ax, table, shown)

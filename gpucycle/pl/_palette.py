@@ -19,6 +19,14 @@ WHEEL = (
 RESTING = "#d2d2d2"
 BAR, INK = "#7c8fd6", "#22252b"
 PHASE_COLORS = {"G0": RESTING, "G1": WHEEL[0], "S": WHEEL[4], "G2M": WHEEL[7]}
+CALL_COLORS = {
+    "exit from the cycle": "#4a4f59",
+    "arrest in G1": PHASE_COLORS["G1"],
+    "arrest in S": PHASE_COLORS["S"],
+    "arrest in G2/M": PHASE_COLORS["G2M"],
+    "more cycling": WHEEL[2],
+    "none": RESTING,
+}
 
 PHASE_ANGLES = {"G1": 0.2 * np.pi, "S": 0.75 * np.pi, "G2/M": 1.23 * np.pi}
 """An angle well inside each phase, under either preset."""

@@ -67,7 +67,8 @@ def earlier_files(read: Read, command: str) -> set[str]:
     A report is known by its contents: `gpucycle report` adds one later, and a user may save over it.
     """
     listed = listed_files(read, command)
-    return listed | {REPORT} if listed and command == "annotate" and is_report(read) else listed - {REPORT}
+    reports = command in ("annotate", "compare")
+    return listed | {REPORT} if listed and reports and is_report(read) else listed - {REPORT}
 
 
 def is_report(read: Read) -> bool:

@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from gpucycle.tools.compare import compare_inputs
+from gpucycle.pipeline.options import Options
+from gpucycle.tools.compare import Design, compare_inputs
+from gpucycle.tools.compare.run import CELLS_AS_UNITS
 from gpucycle.tools.positions import Earlier
 
 
@@ -13,7 +16,7 @@ def compare_groups(
     adata: Any,
     *,
     condition: str,
-    replicate: str,
+    replicate: str | None = None,
     baseline: Any = None,
     groupby: str | Sequence[str] | None = None,
     paired: bool = True,
@@ -22,31 +25,33 @@ def compare_groups(
     key: str = "cc",
     **options: Any,
 ) -> pd.DataFrame:
-    """Test whether conditions differ in proliferative index, or in how their cells spread over the cycle.
+    """Test how each condition changes the cycle against a baseline, and name the change.
 
-    Each replicate gives one value per condition, and t-tests compare those: paired where replicates span
-    both conditions, and Welch's where they do not. The matrix is read once if the cells have no positions
-    yet, and otherwise not at all. An AnnData is not changed.
+    It takes two conditions or thousands. The matrix is read once if the cells have no positions yet, and
+    otherwise not at all. An AnnData is not changed.
 
     Parameters
     ----------
     adata
-        An AnnData, a path or a URL, or a list of them. Also a result of :func:`gpucycle.annotate`, or its
-        folder, if that run was given the columns needed as ``groupby`` or ``replicate``.
+        An AnnData, a path or a URL, or a list of them. Also results of :func:`gpucycle.annotate`, or their
+        folders, if those runs were given the columns needed as ``groupby`` or ``replicate``.
     condition
         The column of ``obs`` to compare by.
     replicate
-        The column of donors or samples. Each condition needs two or more.
+        The column of wells, donors or samples, of which each condition needs two or more. Without it, cells
+        are the units, which is right only if all conditions shared one dish, as in a pooled CRISPR screen.
     baseline
-        The condition that each of the others is compared with. By default, the first.
+        The condition that each of the others is compared with. By default, the label that plainly names a
+        control, such as ``DMSO``.
     groupby
-        Columns of ``obs``, such as the cell type: each combination is tested on its own.
+        Columns of ``obs``, such as the cell line: each combination is tested on its own.
     paired
         Set it to false if conditions reuse names, such as ``rep1``, for different individuals.
     all_cells
         Compare the θ of resting cells too, although it is noise. ``preset="tricycle"`` always does.
     result, key, **options
-        As for :func:`gene_dynamics`.
+        As for :func:`gene_dynamics`. Where cells are placed or a result is given, the baseline's cells are
+        the controls of the calibration, unless ``control`` names others.
 
     Returns
     -------
@@ -54,14 +59,19 @@ def compare_groups(
 
     - ``proliferative_index``
     - ``theta_spread``: the mean of ``1 - cos(θi - θj)`` over pairs of cycling cells, from 0 to 1
-    - ``theta_distribution``: any change in the means of cos θ, sin θ, cos 2θ and sin 2θ, such as an arrest.
-      Its ``difference`` is the distance between them.
+    - ``theta_distribution``: any change in the means of cos θ, sin θ, cos 2θ and sin 2θ. Its ``difference``
+      is the distance between them.
+    - ``phase_shares``: any change in the shares of the four phases. Its ``difference`` is the share of cells
+      that moved.
+    - ``fraction_G0``, ``fraction_G1``, ``fraction_S``, ``fraction_G2M``: each phase's share
 
-    The columns are the ``test``, the numbers of replicates and their means in ``baseline`` and ``condition``,
-    the ``difference`` with its 95% interval, ``p_value``, and ``p_adjusted`` (Benjamini–Hochberg, within a
-    measure). A replicate with under 10 cells is left out, and a test without enough replicates is NaN.
+    The columns are the ``test``, the numbers of units and their means in ``baseline`` and ``condition``, the
+    ``difference`` with its 95% interval, ``p_value``, ``p_adjusted`` (Benjamini–Hochberg, within a measure),
+    and the ``call``, such as ``"arrest in S"``. A test without enough cells or replicates is NaN.
+    :func:`gpucycle.pl.compare_ranking` and the plots beside it draw this table.
     """
-    design = {"condition": condition, "replicate": replicate, "baseline": baseline, "groupby": groupby}
-    return pd.DataFrame(
-        compare_inputs(adata, **design, paired=paired, all_cells=all_cells, result=result, key=key, **options)
-    )
+    design = Design(condition, replicate, baseline, groupby, paired, all_cells)
+    comparison = compare_inputs(adata, design, result, key, Options.of(options))
+    if not replicate:
+        logging.getLogger("gpucycle").info(CELLS_AS_UNITS)
+    return pd.DataFrame(comparison.table)

@@ -18,9 +18,11 @@ from gpucycle.engine import Engine
 from gpucycle.errors import GpucycleError, warn
 from gpucycle.pipeline.options import ABOUT_COUNTS, ABOUT_METHOD, IN_MEMORY, Options
 from gpucycle.pipeline.placing import Placing
+from gpucycle.pipeline.regroup import summed_columns
+from gpucycle.results import schema
+from gpucycle.results.columns import to_table
 from gpucycle.results.reading import read_result
 from gpucycle.results.result import Result
-from gpucycle.results.schema import as_phases
 
 logger = logging.getLogger("gpucycle")
 
@@ -65,15 +67,11 @@ def find_positions(inputs: Any, result: Earlier, key: str, options: Options) -> 
     named = options.given(ABOUT_METHOD)
     if result is not None:
         result = result if isinstance(result, Result) else read_result(result)
-        if named:
-            raise GpucycleError(f"The result's positions are fixed. Leave out --{named[0]}, or the result.")
-        options = _inherit(options, result.run["parameters"])
-        atlas = options.open(inputs)
-        _check_same_cells(atlas, result)
+        atlas, options = open_beside(inputs, result, options)
         return Positions(atlas, options, _selected(cells_of(result), atlas))
 
     if not named and f"{key}_theta" in getattr(inputs, "obs", ()):
-        options = _inherit(options, inputs.uns.get(key, {}).get("params", {}))
+        options = inherit(options, inputs.uns.get(key, {}).get("params", {}))
     atlas = options.open(inputs)
     stored = [f"{key}_{name}" for name in _STORED if f"{key}_{name}" in atlas.columns()]
     needed = {f"{key}_{name}" for name in _STORED[:4]}
@@ -97,6 +95,33 @@ def find_positions(inputs: Any, result: Earlier, key: str, options: Options) -> 
     return Positions(placing.cells, options, placing)
 
 
+def open_beside(inputs: object, result: Result, options: Options) -> tuple[Atlas, Options]:
+    """Open the inputs of a result as its run did, and check that they hold its cells."""
+    if named := options.given(ABOUT_METHOD):
+        raise GpucycleError(f"The result's positions are fixed. Leave out --{named[0]}, or the result.")
+    options = inherit(options, result.run["parameters"])
+    atlas = options.open(inputs)
+    if not has_cells_of(atlas, result):
+        raise GpucycleError(
+            f"The result's {result.run['n_cells']:,} cells are not the input's {atlas.n_cells:,}, in the "
+            "same order. Give the inputs that it was made from, or leave out --result."
+        )
+    return atlas, options
+
+
+def method_of(cells: Cells) -> str:
+    """Which method wrote these columns, as ``run["method"]`` would say."""
+    if schema.SCORE_COLUMN[schema.DEFAULT] in cells:
+        return schema.DEFAULT
+    return schema.MIXTURE if np.isfinite(cells["cc_cycling"]).any() else schema.PUBLISHED
+
+
+def summed_table(cells: Cells, method: str) -> pa.Table:
+    """The columns that groups' sums come from. Those that no index or share depends on may be absent."""
+    zeros = np.zeros(len(cells["cc_theta"]), np.float32)
+    return to_table({name: cells.get(name, zeros) for name in summed_columns(method)})
+
+
 def cells_of(result: Result) -> Cells:
     result.require(f"cc_{name}" for name in _STORED[:4])
     return {
@@ -111,22 +136,22 @@ def cycling(cells: Cells, *, all_cells: bool = False) -> NDArray[np.bool_]:
     return np.isfinite(cells["cc_theta"]) & (all_cells | (cells["cc_phase"].codes > 0))
 
 
-def _inherit(options: Options, parameters: Mapping[str, Any]) -> Options:
+def inherit(options: Options, parameters: Mapping[str, Any]) -> Options:
     """Take over what the earlier run was told about the input."""
     told = {name: parameters[name] for name in _INHERITED if parameters.get(name) not in (None, IN_MEMORY)}
     return replace(options, **{name: value for name, value in told.items() if getattr(options, name) is None})
 
 
-def _check_same_cells(atlas: Atlas, result: Result) -> None:
-    own, theirs = (
-        names.cast(pa.large_string())
-        for names in (atlas.cell_names(), pa.concat_tables(result.batches(["cell"]))["cell"])
-    )
-    if not own.equals(theirs):
-        raise GpucycleError(
-            f"The result's {len(theirs):,} cells are not the input's {len(own):,}, in the same order. Give "
-            "the inputs that it was made from, or leave out --result."
-        )
+def has_cells_of(atlas: Atlas, result: Result) -> bool:
+    """Whether the atlas has the result's cells, in their order."""
+    first, text = 0, pa.large_string()
+    if atlas.n_cells != result.run["n_cells"]:
+        return False
+    for batch in result.batches(["cell"]):
+        rows, first = slice(first, first + len(batch)), first + len(batch)
+        if not atlas.cell_names(rows).cast(text).equals(batch["cell"].cast(text)):
+            return False
+    return True
 
 
 def _stored(atlas: Atlas, name: str) -> Any:
@@ -135,7 +160,7 @@ def _stored(atlas: Atlas, name: str) -> Any:
         return atlas.numbers(name)
     if pa.types.is_boolean(kind):
         return np.nan_to_num(atlas.numbers(name), nan=-1).astype(np.int8)
-    return as_phases(atlas.labels(name)) if name.endswith("_phase") else atlas.labels(name)
+    return schema.as_phases(atlas.labels(name)) if name.endswith("_phase") else atlas.labels(name)
 
 
 def _selected(cells: Cells, atlas: Atlas) -> Cells:

@@ -1,0 +1,25 @@
+"""Groups' figures from cells that are in memory, as ``groups.csv`` has them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpucycle.atlas import CellTable
+from gpucycle.io.frames import table_frame
+from gpucycle.io.types import Labels
+from gpucycle.pipeline.grouping import Context, Groupings
+from gpucycle.pipeline.regroup import add_stored
+from gpucycle.results.columns import to_table
+from gpucycle.tools.positions import Cells, method_of, summed_table
+
+
+def group_figures(
+    cells: Cells, labels: Mapping[str, Labels], keys: Sequence[str], replicate: str | None
+) -> dict[str, Any]:
+    """The row of all cells, and one table that crosses ``keys``."""
+    method = method_of(cells)
+    table = CellTable([("cells", table_frame(to_table({"": cells["cc_theta"], **labels}), ""))])
+    groupings, context = Groupings(table, [keys], replicate), Context(method, [], [])
+    add_stored(groupings, summed_table(cells, method), {key: table.codes(key) for key in labels}, context)
+    return groupings.table(context)
