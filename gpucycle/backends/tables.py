@@ -136,6 +136,8 @@ class Rules(NamedTuple):
     """The angles at which S, G2M and G1 begin."""
     window: tuple[float, float]
     """The angles between which tricycle calls a cell proliferating."""
+    shift: tuple[float, float] = (0.0, 0.0)
+    """The user's move of the origin, which is taken from x and y last."""
 
 
 class Verdict(IntEnum):

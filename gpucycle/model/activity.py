@@ -15,7 +15,7 @@ from gpucycle.model.moments import Floats
 
 THRESHOLD, SOFTNESS = 0.32, 0.18
 """The odds that a cell cycles are ``(activity / THRESHOLD) ** (1 / SOFTNESS)``."""
-_RESTING, _CYCLING = (0.04, 0.9), (0.9, 0.7)
+_RESTING, _CYCLING = (0.08, 1.2), (0.9, 0.7)
 """The median activity of each kind of cell, and the standard deviation of its natural log."""
 _MARKERS_PER_STEADY = 0.12
 """The expected count is itself counted, from steady genes, and is as noisy as this ratio implies."""

@@ -28,8 +28,8 @@ class Calibration(NamedTuple):
 
     @property
     def log_odds(self) -> float:
-        """Half of the prior is even odds, since a cell's own tissue may be unlike its batch as a whole."""
-        prior = 0.5 if self.cycling_fraction is None else (self.cycling_fraction + 0.5) / 2
+        """The prior lies between 1/3 and 2/3, since a cell's own tissue may be unlike its batch."""
+        prior = 0.5 if self.cycling_fraction is None else (self.cycling_fraction + 1) / 3
         return float(np.log(prior / (1 - prior)))
 
     @classmethod

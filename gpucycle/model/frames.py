@@ -15,8 +15,11 @@ from gpucycle.backends.tables import FIRST_LEVEL, LEVELS_PER_OCTAVE, N_LEVELS, F
 from gpucycle.model.moments import Floats, moments
 from gpucycle.model.profile import DEEP, Profile
 
-MOST_PER_GENE, LARGEST_SHARE = 4.0, 0.1
-_DEPTHS = DEEP * 2.0 ** np.arange(-11, 9)
+MOST_PER_GENE, LARGEST_SHARE, MEIOTIC_SHARE = 4.0, 0.1, 0.25
+"""``Weighing`` says what these do, and ``docs/method.md`` why."""
+_DEPTHS = DEEP * 2.0 ** np.arange(-11, 9, 0.5)
+_LEAST_RESTING = 0.25
+"""Any cells are taken to show this share of the usual resting level, if only from ambient RNA."""
 _DROPPED_GENES = 10
 """The steady genes' rate of being dropped counts as this many genes in the rate for the cycle's genes."""
 
@@ -36,7 +39,7 @@ def weighing(profile: Profile) -> Weighing:
         np.ascontiguousarray(profile.weights),
         most_per_gene=MOST_PER_GENE,
         largest_share=LARGEST_SHARE,
-        meiotic_share=0.1,
+        meiotic_share=MEIOTIC_SHARE,
         least_total=100.0,
         least_known=20.0,
     )
@@ -58,8 +61,10 @@ def measured_genes(profile: Profile, seen: NDArray[np.bool_], totals: NDArray[np
 
     for _ in range(20):
         size = n_steady / level(steady, profile.cycling)
-        resting = np.minimum(n_markers / level(marker, profile.resting), size)
-        cycling = (n_markers - resting * level(marker, profile.resting)) / level(marker, profile.cycling)
+        resting = np.clip(n_markers / level(marker, profile.resting), _LEAST_RESTING * size, size)
+        cycling = np.maximum(n_markers - resting * level(marker, profile.resting), 0) / level(
+            marker, profile.cycling
+        )
         predicted = np.where(
             steady, size * profile.cycling, resting * profile.resting + cycling * profile.cycling
         )

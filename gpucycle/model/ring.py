@@ -15,7 +15,7 @@ from gpucycle.model.moments import Floats
 
 OFFSET = 0.35
 """The standard deviation of a protocol's offset from the reference's origin, along each axis."""
-RADIUS, RADIUS_SD = 0.8, 0.3
+RADIUS, RADIUS_SD = 0.9, 0.3
 """The usual radius, and its standard deviation between kinds of cell."""
 THICKNESS = 0.45
 """The standard deviation of cells' true places about the ring, as a share of its radius."""

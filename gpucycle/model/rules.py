@@ -24,7 +24,7 @@ CLEAR_ODDS = 9
 """A cell helps to find its batch's origin if its markers are this many times likelier if it cycles."""
 
 FIXED_ODDS = 0.5
-"""The index takes these odds of cycling in every batch, so that a tissue's does not depend on the others."""
+"""The index takes a resting batch's odds in every batch, so that a tissue's does not depend on the others."""
 
 PUBLISHED_RULES = Rules(
     activity=np.zeros((2, 2, 2)),

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gpucycle.atlas import Atlas, Source, open_atlas
 from gpucycle.engine import Engine
 from gpucycle.errors import GpucycleError, unknown
@@ -130,6 +132,8 @@ def _plain(value: object) -> object:
         return value.name
     if isinstance(value, Mapping | Pairs) or hasattr(value, "columns"):
         return IN_MEMORY
+    if isinstance(value, np.ndarray):
+        return value.tolist()
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value if isinstance(value, str | int | float | None) else str(value)

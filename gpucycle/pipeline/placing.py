@@ -86,10 +86,9 @@ class Placing:
 
     def calibrate(self, gathered: Gathered) -> Placed:
         found = self._fixed or calibrate(gathered, self.units, self.batches, self._control)
-        if (shift := self._options.center) is not None:
-            found = [
-                own._replace(origin=(own.origin[0] + shift[0], own.origin[1] + shift[1])) for own in found
-            ]
+        x, y = (0, 0) if self._options.center is None else self._options.center
+        rules = gathered.method.rules._replace(shift=(float(x), float(y)))
+        gathered = gathered._replace(method=gathered.method._replace(rules=rules))
         return Placed(gathered, self.units, self.batches, found)
 
     def run(self, workers: Workers, taps: Sequence[Tap] = ()) -> Placed:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
+from gpucycle.backends.tables import Role
 from gpucycle.model.profile import load_profile
 from gpucycle.simulate.periodic import periodic_means
 
@@ -23,8 +24,11 @@ TISSUES = {
 _CELL_TYPES = {"progenitor": 1.7, "epithelial": 1.1, "stromal": 0.7, "immune": 0.5}
 """How much likelier than its tissue's average each type is to cycle."""
 _N_DONORS = 8
-_SWING, _RESTING = 1.3, 0.7
-"""Against the reference, whose waves are flattened by the error of θ and whose resting levels err high."""
+_SWING, _CYCLING, _RESTING = 1.2, 1.5, 0.7
+"""Against the reference, whose waves are flattened by the error of θ and whose resting levels err high.
+
+Cycling cells are bright enough for those in G1 to count as cycling, so that the planted share is the answer.
+"""
 _QUANTILES = 2**19
 """A cell type's profile is a table of this many genes, from which each molecule is drawn."""
 BLOCK = 2048
@@ -47,7 +51,7 @@ class AtlasModel:
         markers, wave = cycle.genes, cycle.waves @ np.array([1, 1j])
         self._peak, self._amplitude = np.angle(wave), _SWING * np.abs(wave)
         resting = np.minimum(_RESTING * cycle.resting, cycle.cycling / 2)
-        self._rate = (cycle.cycling - resting) / np.i0(self._amplitude)
+        self._rate = (_CYCLING * cycle.cycling - resting) / np.i0(self._amplitude)
         named = [*markers, *rest.genes][:n_genes]
         order = rng.permutation(n_genes)
         self.var = pd.DataFrame(
@@ -55,7 +59,7 @@ class AtlasModel:
         )
         self._marker_columns = np.argsort(order)[: len(markers)]
         # Named genes have the reference's levels, and the others share the remaining molecules.
-        level = np.append(resting, rest.resting)[: len(named)]
+        level = np.append(resting, rest.resting * (rest.role != Role.MEIOTIC))[: len(named)]
         unnamed = rng.lognormal(0, 2.1, n_genes - len(named))
         level = np.append(level, unnamed * (1 - level.sum()) / max(unnamed.sum(), 1e-9))[order]
         profiles = level * rng.lognormal(-0.125, 0.5, (len(_CELL_TYPES), n_genes))

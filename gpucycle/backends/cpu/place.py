@@ -155,6 +155,7 @@ def _call(
         keep_x, keep_y = 1 / (1 + var_x * rules.precision[0]), 1 / (1 + var_y * rules.precision[1])
         x = drawn_to + keep_x * (evidence[Evidence.X, cell] - placing.origin[unit, 0] - drawn_to)
         y = keep_y * (evidence[Evidence.Y, cell] - placing.origin[unit, 1])
+        x, y = x - rules.shift[0], y - rules.shift[1]
         angle = math.atan2(y, x)
         theta = np.float32(angle + 2 * math.pi * (angle < 0))
         if theta >= 2 * math.pi:
