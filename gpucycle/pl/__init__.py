@@ -1,7 +1,8 @@
 """Plots, in scanpy's conventions.
 
 Each takes an AnnData filled by :func:`gpucycle.tl.cell_cycle`. Those of θ and the index also take a
-:class:`gpucycle.Result`, or the folder that ``gpucycle annotate`` wrote.
+:class:`gpucycle.Result`, or the folder that ``gpucycle annotate`` wrote. Those named ``compare_`` take the
+table of :func:`gpucycle.tl.compare_groups`, or the folder that ``gpucycle compare`` wrote.
 """
 
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from gpucycle._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from gpucycle.pl._axes import circular_legend, theta_cmap
+    from gpucycle.pl._compare import compare_angles, compare_map, compare_ranking, compare_volcano
     from gpucycle.pl._curves import genes, total_counts
     from gpucycle.pl._density import density
     from gpucycle.pl._embedding import cycle, embedding
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "circular_legend",
+    "compare_angles",
+    "compare_map",
+    "compare_ranking",
+    "compare_volcano",
     "cycle",
     "density",
     "embedding",
@@ -34,6 +40,10 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "circular_legend": "._axes",
+        "compare_angles": "._compare",
+        "compare_map": "._compare",
+        "compare_ranking": "._compare",
+        "compare_volcano": "._compare",
         "cycle": "._embedding",
         "density": "._density",
         "embedding": "._embedding",

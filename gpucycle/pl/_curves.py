@@ -11,15 +11,12 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from numpy.typing import NDArray
 
 from gpucycle import stats
-from gpucycle.atlas import Atlas, open_atlas
-from gpucycle.engine import Engine
-from gpucycle.errors import GpucycleError, unknown
-from gpucycle.genes import match
+from gpucycle.errors import GpucycleError
 from gpucycle.pl._axes import finish, get_axes, get_grid, literal, note, theta_axis
 from gpucycle.pl._cells import Annotated, Cells
 from gpucycle.pl._palette import INK, TURN, WHEEL, theta_rgb
-from gpucycle.results.result import Result
 from gpucycle.stats._diagnosis import LEAST_FALL
+from gpucycle.tools.expression import read_levels
 
 _MOST_DOTS, _FEWEST_CELLS = 20_000, 10
 
@@ -70,7 +67,11 @@ def genes(
         raise GpucycleError('Name a gene to draw, as in var_names="TOP2A".')
     values = {name: cells.numbers(name)[cells.cycling] for name in names if name in cells.columns}
     if wanted := [name for name in dict.fromkeys(names) if name not in values]:
-        values |= _expression(cells, _reopen(cells, layer, gene_symbols), wanted)
+        totals, told = (
+            cells.numbers(f"{cells.key}_total_counts"),
+            {"layer": layer, "gene_column": gene_symbols},
+        )
+        values |= read_levels(cells.data, cells.params, told, wanted, np.flatnonzero(cells.cycling), totals)
     panels = get_grid(len(names), ax, (3.6, 2.9), ncols)
     for panel, name in zip(panels, names, strict=True):
         fit = _against_theta(panel, cells.theta[cells.cycling], values[name], span)
@@ -132,45 +133,3 @@ def _against_theta(ax: Axes, theta: NDArray[Any], y: NDArray[Any], span: float) 
     fit = stats.periodic_loess(theta, y, span=span)
     ax.plot(fit.grid, fit.curve, color=INK, linewidth=2)
     return fit
-
-
-def _reopen(cells: Cells, layer: str | None, gene_symbols: str | None) -> Atlas:
-    """The matrix behind an annotation."""
-    params = cells.params
-    options = {
-        "layer": layer or params.get("layer"),
-        "gene_column": gene_symbols or params.get("gene_column"),
-        "genome": params.get("genome"),
-        "prefer_counts": params.get("preset") != "tricycle",
-    }
-    if not isinstance(cells.data, Result):
-        return open_atlas(cells.data, **options)
-    locations = list(dict.fromkeys(source["location"] for source in cells.data.run["inputs"]))
-    if None in locations:
-        raise GpucycleError("A result holds no counts. Pass an AnnData filled by gpucycle.tl.cell_cycle.")
-    atlas = open_atlas(locations, **options)
-    names = cells.data.table["cell"]
-    if not atlas.cell_names().cast(names.type).equals(names):
-        raise GpucycleError(f"{locations[0]} no longer holds the cells of this result. Annotate it again.")
-    return atlas
-
-
-def _expression(cells: Cells, atlas: Atlas, wanted: list[str]) -> dict[str, NDArray[np.float64]]:
-    """Each gene's level in the cycling cells. It is NaN in the cells of an input that lacks the gene."""
-    # One match per name, since two names of one gene would compete for its column.
-    columns = np.array([[match(s.genes, [name]).columns[0] for name in wanted] for s in atlas.sources])
-    for name, found in zip(wanted, columns.T, strict=True):
-        if found.max() < 0:
-            raise unknown("gene", name, [n for names in atlas.sources[0].genes.names.values() for n in names])
-    distinct, slots = np.unique(columns, axis=1, return_inverse=True)
-    chosen = np.flatnonzero(cells.cycling)
-    if not len(chosen):
-        return dict.fromkeys(wanted, np.zeros(0))
-    with Engine(atlas) as engine:
-        counts = engine.scan(list(np.ascontiguousarray(distinct))).take(chosen).to_scipy().toarray()
-    source = np.searchsorted([s.start for s in atlas.sources], chosen, side="right") - 1
-    totals = cells.numbers(f"{cells.key}_total_counts")[chosen]
-    logged = np.array([s.values.kind == "logged" for s in atlas.sources])[source]
-    levels = np.log2(counts * np.where(logged, 1, totals.mean() / totals)[:, None] + 1)
-    levels[distinct[source] < 0] = np.nan
-    return dict(zip(wanted, levels.T[slots.ravel()], strict=True))

@@ -105,7 +105,7 @@ def proliferative_index(
 def _figures(cells: Cells, keys: list[str], replicate: str | None) -> GroupTable:
     columns: dict[str, Any] = {
         f"cc_{name}": cells.numbers(f"{cells.key}_{name}").astype(np.float32)
-        for name in ("theta", "cycling", "cycling_score")
+        for name in ("theta", "cycling", "cycling_score", "index_score")
         if f"{cells.key}_{name}" in cells.columns
     }
     labels = {key: cells.labels(key) for key in (*keys, *filter(None, [replicate]))}

@@ -49,6 +49,7 @@ def sc1cc_heatmap(
     """
     from scipy.ndimage import uniform_filter1d
 
+    from gpucycle.tools.expression import read_sc1cc_levels
     from gpucycle.tools.sc1cc.method import spaced
 
     record = _record(adata, key)
@@ -60,7 +61,7 @@ def sc1cc_heatmap(
     parts = [spaced(order[labels[order] == name], max_cells) for name in record["clusters"].index]
     cells, sizes = np.concatenate(parts), np.array([len(part) for part in parts])
     wanted = record["genes"] if genes is None else genes
-    names, values, groups = _read(adata, record["params"], wanted, cells, groupby)
+    names, values, groups = read_sc1cc_levels(adata, record["params"], wanted, cells, groupby)
     values = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-3)
     if genes is None:
         smooth = uniform_filter1d(values, len(cells) // 10 + 1, axis=0)
@@ -173,21 +174,3 @@ def _bar(axes: Axes, level: int, height: float, colors: NDArray[np.float64], nam
     bar.set_xticks([])
     bar.set_yticks([0], [literal(name)], fontsize="x-small")
     bar.tick_params(length=0)
-
-
-def _read(
-    adata: AnnData, params: dict[str, Any], genes: Any, cells: NDArray[np.intp], groupby: str | None
-) -> tuple[list[str], NDArray[np.float32], Any]:
-    """The names and values of the genes that are there, from the matrix that SC1CC read; and the groups."""
-    from gpucycle.pipeline.options import Options
-    from gpucycle.tools.all_genes import chosen_genes
-    from gpucycle.tools.sc1cc.components import dense_expression, scale_factors
-
-    options = Options.of({name: params.get(name) for name in ("layer", "gene_column", "genome", "obs")})
-    atlas = options.open(adata)
-    groups = None if groupby is None else atlas.labels(groupby)
-    columns, names = chosen_genes(atlas, genes)
-    with options.engine(atlas) as engine:
-        panel = engine.scan(columns)
-        library = atlas.numbers(params["library_size"]) if "library_size" in params else panel.totals
-        return names, dense_expression(panel, scale_factors(library, library > 0), cells), groups

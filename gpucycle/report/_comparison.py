@@ -39,10 +39,10 @@ def write_comparison(summary: Summary, run: Mapping[str, Any], path: Path) -> No
         changes=_changes(summary),
         volcano=_volcano(summary, index),
         map={"conditions": conditions, "groups": groups, "rows": rows.tolist()},
-        strongest=np.fmax.reduce(summary.moved[: summary.n_called], initial=1e-9),
+        strength=summary.strength(),
         curves=_curves(summary),
         palette=_palette,
-        none=NONE,
+        unchanged=NONE,
     )
     path.write_text(page, encoding="utf-8", errors="replace")
 

@@ -42,7 +42,16 @@ class AtlasModel:
     nothing of its accuracy.
     """
 
-    def __init__(self, n_cells: int, n_genes: int, depth: float, n_tissues: int, seed: int) -> None:
+    def __init__(
+        self,
+        n_cells: int,
+        n_genes: int,
+        depth: float,
+        n_tissues: int,
+        seed: int,
+        obs: pd.DataFrame | None = None,
+    ) -> None:
+        """``obs`` replaces the tissues' cells. It needs ``theta_truth``, and up to four of ``cell_type``."""
         self._seed = seed
         rng = np.random.default_rng(seed)
         reference = load_profile()
@@ -67,7 +76,7 @@ class AtlasModel:
         cumulative = np.cumsum(profiles, axis=1) / profiles.sum(axis=1, keepdims=True)
         quantiles = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
         self._profiles = np.concatenate([np.searchsorted(c, quantiles) for c in cumulative]).astype(np.uint32)
-        self.obs = _cells(rng, n_cells, n_tissues)
+        self.obs = _cells(rng, n_cells, n_tissues) if obs is None else obs
         self._depth = np.maximum(rng.lognormal(np.log(depth), 0.45, n_cells).astype(np.int64), 1)
         self._type = self.obs["cell_type"].cat.codes.to_numpy().astype(np.uint32)
         self._theta = self.obs["theta_truth"].to_numpy()
@@ -93,6 +102,12 @@ class AtlasModel:
             np.searchsorted(keys, first_key),
         )
         return csr_matrix(arrays, shape=(len(depth), n_genes))
+
+    def to_anndata(self) -> AnnData:
+        from anndata import AnnData
+
+        counts = vstack([self.counts(start) for start in range(0, len(self.obs), BLOCK)], format="csr")
+        return AnnData(counts, obs=self.obs, var=self.var, uns={"gpucycle_simulation": {"seed": self._seed}})
 
 
 def _cells(rng: np.random.Generator, n_cells: int, n_tissues: int) -> pd.DataFrame:
@@ -131,8 +146,4 @@ def atlas(
     Counts in ``X``. ``obs`` has ``tissue``, ``cell_type``, ``donor``, ``condition``, and ``theta_truth``,
     which is NaN for resting cells.
     """
-    from anndata import AnnData
-
-    model = AtlasModel(n_cells, n_genes, depth, n_tissues, seed)
-    counts = vstack([model.counts(start) for start in range(0, n_cells, BLOCK)], format="csr")
-    return AnnData(counts, obs=model.obs, var=model.var, uns={"gpucycle_simulation": {"seed": seed}})
+    return AtlasModel(n_cells, n_genes, depth, n_tissues, seed).to_anndata()

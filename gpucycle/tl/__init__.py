@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from gpucycle.tl._compare_groups import compare_groups
     from gpucycle.tl._gene_dynamics import gene_dynamics
     from gpucycle.tl._learn_reference import learn_reference
+    from gpucycle.tl._remove_cycle import remove_cycle
     from gpucycle.tl._sc1cc import sc1cc
 
-__all__ = ["cell_cycle", "compare_groups", "gene_dynamics", "learn_reference", "sc1cc"]
+__all__ = ["cell_cycle", "compare_groups", "gene_dynamics", "learn_reference", "remove_cycle", "sc1cc"]
 __getattr__ = lazy_exports(__name__, {name: f"._{name}" for name in __all__})

@@ -2,10 +2,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
+
 from gpucycle.api import annotate
 from gpucycle.errors import GpucycleError
-from gpucycle.pipeline.options import layer_named
+from gpucycle.io.frames import memory_frame
+from gpucycle.pipeline.options import Options, layer_named
 from gpucycle.results.fields import fields_of, fill
+from gpucycle.tl._fields import places_in_var, set_var
+from gpucycle.tools.cycle_genes import follow_cycle
+from gpucycle.tools.removal import COVARIATES, Places, covariates
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -51,6 +58,9 @@ def cell_cycle(
     - ``obs["cc_theta"]``, ``obs["cc_cycling"]``, ``obs["cc_phase"]``, ``obs["cc_proliferating"]``,
       and the other ``cc_`` columns of ``cells.parquet``
     - ``obsm["X_cc"]``: the embedding, centred on the origin of θ
+    - ``obsm["cc_covariates"]``: a data frame of six finite columns that say where in the cycle each cell is,
+      for regressions and scVI
+    - ``var["cc_gene"]``: whether the gene is known to follow the cycle
     - ``uns["cc"]``: ``params``, the ``groups`` table, the matrix and genes used, and the list of these
       ``fields``
 
@@ -70,6 +80,20 @@ def cell_cycle(
     layer = layer_named(layer, use_raw)
     options = {"batch": batch_key, "gene_column": gene_symbols} | options
     result = annotate(adata, layer=layer, **options)
+    fields = fields_of(result, key_added)
+    places = Places(*(fields.obs[f"{key_added}_{name}"] for name in Places._fields))
+    names = [f"{key_added}_{name}" for name in COVARIATES]
+    fields.obsm[f"{key_added}_covariates"] = pd.DataFrame(covariates(places), adata.obs_names, names)
+    flags = _cycle_genes(adata, result.run["inputs"][0]["matrix"], options)
     adata = adata.copy() if copy else adata
-    fill(adata, *fields_of(result, key_added))
+    fill(adata, *fields)
+    set_var(adata, f"{key_added}_gene", flags)
     return adata if copy else None
+
+
+def _cycle_genes(adata: AnnData, matrix: str, keywords: dict[str, Any]) -> np.ndarray:
+    options = Options.of(
+        {name: keywords.get(name) for name in ("gene_column", "genome", "species", "orthologs")}
+    )
+    found = follow_cycle(memory_frame(adata.raw.var if matrix == "raw/X" else adata.var), options)
+    return np.isin(np.arange(adata.n_vars), places_in_var(adata, matrix, np.flatnonzero(found)))

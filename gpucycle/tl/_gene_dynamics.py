@@ -7,6 +7,7 @@ import numpy as np
 from gpucycle import __version__
 from gpucycle.errors import recording_warnings
 from gpucycle.pipeline.options import Options
+from gpucycle.tl._fields import places_in_var, set_var
 from gpucycle.tools.dynamics import FIGURES, Dynamics, fit_dynamics
 from gpucycle.tools.positions import Earlier, find_positions
 
@@ -32,7 +33,8 @@ def gene_dynamics(
     """Fit every gene's expression along the cycle, with tricycle's periodic loess.
 
     Expression is ``log2(count / size factor + 1)``. The matrix is streamed once, and once more before that
-    if the cells have no positions yet.
+    if the cells have no positions yet. Each batch of the calibration has its own level of every gene, so a
+    difference between batches is not taken for the cycle.
 
     Parameters
     ----------
@@ -61,8 +63,8 @@ def gene_dynamics(
     The fits, with ``.genes``, ``.grid``, ``.curve(gene)`` and ``.write(folder)``. An AnnData also gets these
     fields, with NaN for genes that were not fitted:
 
-    - ``var["cc_dynamics_r2"]``, ``var["cc_dynamics_peak"]``, ``var["cc_dynamics_amplitude"]``; with
-      ``groupby`` they are in ``varm``, as genes by groups
+    - ``var["cc_dynamics_r2"]``, and likewise ``_peak``, ``_amplitude``, ``_p_value`` and ``_p_adjusted``;
+      with ``groupby`` they are in ``varm``, as genes by groups
     - ``varm["cc_dynamics_curve"]``: genes by grid, or genes by groups by grid
     - ``uns["cc_dynamics"]``: ``params``, ``grid``, ``groups`` and their ``n_cells``
     """
@@ -76,22 +78,19 @@ def gene_dynamics(
 
 
 def _fill(adata: AnnData, dynamics: Dynamics, key: str) -> None:
-    places = dynamics.columns
-    if dynamics.run["matrix"] == "raw/X" and not adata.raw.var_names.equals(adata.var_names):
-        place_of = {name: place for place, name in enumerate(adata.var_names)}
-        places = np.array([place_of.get(name, -1) for name in adata.raw.var_names[places]])
+    places = places_in_var(adata, dynamics.run["matrix"], dynamics.columns)
     grouped = bool(dynamics.run["parameters"]["groupby"])
     for figure in (*FIGURES, "curve"):
         fitted = np.stack([getattr(fit, figure).T for fit in dynamics.fits.values()], axis=1)
-        values = np.full((adata.n_vars, *fitted.shape[1:]), np.nan, np.float32)
+        values = np.full(
+            (adata.n_vars, *fitted.shape[1:]), np.nan, np.float64 if figure[:2] == "p_" else np.float32
+        )
         values[places[places >= 0]] = fitted[places >= 0]
         name = f"{key}_{figure}"
         if grouped or figure == "curve":
             adata.varm[name] = values if grouped else values[:, 0]
         else:
-            adata.var[name] = (
-                values[:, 0] if hasattr(adata.var, "insert") else (adata.var.index_dim, values[:, 0])
-            )
+            set_var(adata, name, values[:, 0])
         other: Any = adata.var if grouped else adata.varm
         if figure != "curve" and name in other:  # from an earlier run, which uns no longer describes
             del other[name]

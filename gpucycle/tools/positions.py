@@ -32,19 +32,11 @@ Earlier = Result | str | os.PathLike[str] | None
 
 _STORED = (
     *("theta", "cycling", "phase", "total_counts"),
-    *(
-        "x",
-        "y",
-        "cycling_score",
-        "index_score",
-        "marker_counts",
-        "marker_expected",
-        "batch",
-        "caution",
-        "selected",
-    ),
+    *("x", "y", "cycling_score", "index_score", "marker_counts", "marker_expected"),
+    *("batch", "caution", "selected"),
 )
 """The columns that analyses use, of which the first four are needed."""
+_BESIDE_SHARES = ("cc_x", "cc_y", "cc_total_counts", "cc_marker_counts", "cc_marker_expected")
 _INHERITED = (*ABOUT_COUNTS, "preset", "batch")
 
 
@@ -111,15 +103,15 @@ def open_beside(inputs: object, result: Result, options: Options) -> tuple[Atlas
 
 def method_of(cells: Cells) -> str:
     """Which method wrote these columns, as ``run["method"]`` would say."""
-    if schema.SCORE_COLUMN[schema.DEFAULT] in cells:
+    if {"cc_cycling_score", "cc_index_score"} <= cells.keys():
         return schema.DEFAULT
     return schema.MIXTURE if np.isfinite(cells["cc_cycling"]).any() else schema.PUBLISHED
 
 
 def summed_table(cells: Cells, method: str) -> pa.Table:
     """The columns that groups' sums come from. Those that no index or share depends on may be absent."""
-    zeros = np.zeros(len(cells["cc_theta"]), np.float32)
-    return to_table({name: cells.get(name, zeros) for name in summed_columns(method)})
+    filled = dict.fromkeys(_BESIDE_SHARES, np.zeros(len(cells["cc_theta"]), np.float32)) | cells
+    return to_table({name: filled[name] for name in summed_columns(method)})
 
 
 def cells_of(result: Result) -> Cells:

@@ -173,6 +173,27 @@ def test_bars_follow_a_second_run_under_the_tricycle_preset(adata):
     )
 
 
+def test_bars_have_their_figures_and_one_replicate_does_not_look_certain(adata):
+    adata.obs.loc[adata.obs["tissue"] == "liver", "donor"] = "donor1"
+    ax = pl.proliferative_index(adata, "tissue", show=False)
+    names, sizes = [own.get_text() for own in ax.get_yticklabels()], adata.obs["tissue"].value_counts()
+    for name, bar, text in zip(names, ax.patches, ax.texts, strict=True):
+        alone = name == "liver"
+        assert text.get_text() == f"{bar.get_width():.1%}  n = {sizes[name]}" + ", no replicates" * alone
+        assert bool(bar.get_hatch()) == alone
+    with_interval = [names[int(line[0, 1])] for line in ax.collections[0].get_segments()]
+    assert with_interval == [name for name in names if name != "liver"]
+
+
+def test_resting_tissues_stay_readable_beside_cycling_ones(adata):
+    adata.obs["kind"] = np.where((adata.obs["cc_proliferating"].cumsum() > 10) & cycling(adata), "a", "b")
+    ax = pl.proliferative_index(adata, "kind", show=False)
+    high, low = ax.patches
+    assert low.get_width() / high.get_width() < 0.02
+    assert low.get_window_extent().width / high.get_window_extent().width > 0.05
+    assert "square-root" in ax.get_xlabel()
+
+
 def test_thousands_of_groups_are_cut_and_the_plot_says_so(adata):
     ax = pl.proliferative_index(adata, "clone", show=False)
     assert (len(ax.patches), ax.get_title()) == (40, "Highest 40 of 2,500 groups")

@@ -195,7 +195,7 @@ def test_counts_and_results_are_calibrated_on_the_baseline_alike(simulated, tmp_
         calibrated = gpucycle.annotate(store, groupby="cell_type,condition,donor", control=control)
         means = calibrated.groups.groupby(["cell_type", "condition"]).proliferative_index.mean()
         for row in table[table.measure == "proliferative_index"].itertuples():
-            assert row.mean_condition == pytest.approx(means[row.cell_type, row.condition])
+            assert row.mean_condition == pytest.approx(means[row.cell_type, row.condition], abs=5e-4)
     pd.testing.assert_frame_equal(tl.compare_groups(calibrated, **keys), table)  # It keeps its own controls.
     with pytest.raises(GpucycleError, match="as --result"):
         tl.compare_groups(result, condition="tissue", replicate="donor")

@@ -3,6 +3,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from scipy.sparse import csr_matrix
+from scipy.stats import false_discovery_control
 
 import gpucycle
 from gpucycle import GpucycleError, stats, tl
@@ -21,8 +23,9 @@ def test_top2a_matches_r(shared, expected, published):
 
 
 def test_each_group_equals_the_fit_of_its_cycling_cells_in_memory(simulated):
-    simulated = simulated[:, np.argsort(-simulated.X.sum(axis=0).A1)[:3000]].copy()
     tl.cell_cycle(simulated)
+    simulated = simulated[:, np.argsort(-simulated.X.sum(axis=0).A1)[:3000]].copy()
+    simulated.obs["cc_total_counts"] = simulated.X.sum(axis=1).A1
     fitted = tl.gene_dynamics(simulated, groupby="condition", block_size=200_000)
     totals = simulated.X.sum(axis=1).A1
     levels = np.log2(simulated.X.toarray() * (totals.mean() / totals)[:, None] + 1)
@@ -45,6 +48,39 @@ def test_markers_peak_in_order_and_resting_cells_do_not_flatten_them(mixed):
     alone = tl.gene_dynamics(mixed, genes=GENES, where="origin == 'cycling'").genes
     np.testing.assert_allclose(diluted.r2, alone.r2, atol=0.06)
     assert tl.gene_dynamics(mixed, genes=GENES, all_cells=True).n_cells == {"all": mixed.n_obs}
+
+
+def test_a_difference_between_batches_is_not_taken_for_the_cycle(simulated):
+    """One batch is mostly in the second half of the cycle, and alone makes a gene."""
+    rng, late = np.random.default_rng(0), simulated.obs.theta_truth > np.pi
+    second = rng.random(simulated.n_obs) < np.where(late, 0.9, 0.1)
+    own = anndata.AnnData(
+        csr_matrix(1.0 * rng.poisson(20 * second)[:, None]), var=pd.DataFrame(index=["OWN"])
+    )
+    own.obs_names = simulated.obs_names
+    adata = anndata.concat([simulated, own], axis=1, merge="first")
+    tl.cell_cycle(adata)
+    together = tl.gene_dynamics(adata, genes=["OWN", "TOP2A"]).genes.set_index("gene")
+    adata.obs["cc_batch"] = pd.Categorical(second.astype(str))
+    apart = tl.gene_dynamics(adata, genes=["OWN", "TOP2A"], block_size=300_000).genes.set_index("gene")
+    assert apart.r2.OWN < 0.03 < 0.2 < together.r2.OWN
+    assert max(together.p_adjusted.OWN, apart.p_adjusted.TOP2A) < 1e-9 < 0.01 < apart.p_value.OWN
+    assert pytest.approx(together.amplitude.TOP2A, rel=0.1) == apart.amplitude.TOP2A
+    del adata.obs["cc_theta"], adata.obs["cc_batch"]
+    adata.obs["study"] = second.astype(str)  # which is found unasked
+    assert tl.gene_dynamics(adata, genes=["OWN"]).genes.r2[0] < 0.03
+
+
+@pytest.mark.parametrize("batches", [1, 3])
+def test_with_theta_shuffled_at_most_one_gene_in_twenty_passes(real, batches):
+    adata, rng = real("tian2019_celseq2_3cl"), np.random.default_rng(0)
+    tl.cell_cycle(adata, batch_key="cell_type" if batches > 1 else None)
+    genes = tl.gene_dynamics(adata).genes.dropna(subset="p_value")
+    assert adata.var.cc_dynamics_p_adjusted["ENSG00000131747"] < 1e-9  # TOP2A
+    np.testing.assert_allclose(genes.p_adjusted, false_discovery_control(genes.p_value))
+    strata = [adata.obs.cc_phase == "G0", *[adata.obs.cell_type] * (batches > 1)]
+    adata.obs["cc_theta"] = adata.obs.groupby(strata, observed=True).cc_theta.transform(rng.permutation)
+    assert 0.02 < (tl.gene_dynamics(adata).genes.p_value.dropna() < 0.05).mean() <= 0.05
 
 
 def test_genes_of_raw_land_on_their_rows_of_var_and_survive_saving(simulated, tmp_path):

@@ -17,19 +17,25 @@ from gpucycle.io.write.places import Url
 @options.report
 @options.device
 def demo(out: Path | Url, cells: int, report: bool, device: str) -> None:
-    """Simulate a small atlas as OUT/atlas.zarr, annotate it, and print the table of tissues."""
+    """Simulate a small atlas as OUT/atlas.zarr, annotate it, and print the table of tissues.
+
+    OUT/screen.zarr is a simulated drug screen, on which to try `gpucycle compare`.
+    """
     from gpucycle.backends import choose_device
     from gpucycle.io.write.scratch import replacing
     from gpucycle.results.folder import check_out
 
     if isinstance(out, Url):
         raise GpucycleError(f"The demo writes its atlas to a local folder, not to {out}. Change -o.")
-    store = Path(check_out(out, report=report)) / "atlas.zarr"
+    folder = Path(check_out(out, report=report))
+    store, screen = folder / "atlas.zarr", folder / "screen.zarr"
     choose_device(device, 0, False)
-    if store.exists() and not (store / "uns" / "gpucycle_simulation").exists():
-        raise GpucycleError(f"{store} exists and is not from an earlier demo. Give -o another folder.")
-    with replacing(store) as scratch:
-        gpucycle.simulate.atlas(cells).write_zarr(scratch)
-        if store.exists():
-            store.rename(scratch.with_name("earlier"))  # in one step, so that a kill leaves no half of it
+    for path in (store, screen):
+        if path.exists() and not (path / "uns" / "gpucycle_simulation").exists():
+            raise GpucycleError(f"{path} exists and is not from an earlier demo. Give -o another folder.")
+    for path, adata in ((store, gpucycle.simulate.atlas(cells)), (screen, gpucycle.simulate.screen())):
+        with replacing(path) as scratch:
+            adata.write_zarr(scratch)
+            if path.exists():
+                path.rename(scratch.with_name("earlier"))  # in one step, so that a kill leaves no half of it
     annotate_and_show(out, report, inputs=store, groupby="tissue", replicate="donor", device=device)

@@ -19,11 +19,12 @@ from gpucycle.cli.terminal import command, say, show_table
 @setting("--n-points", default=200, help="Points on each curve.")
 @options.reading
 @options.batch
+@options.calibrating
 @options.preset()
 @options.reference
 @options.machine
 def dynamics(inputs: tuple[str, ...], out: Path, **arguments: Any) -> None:
-    """Fit every gene along the cycle: its curve, R², peak angle and amplitude."""
+    """Fit every gene along the cycle: its curve, R², peak angle, amplitude and p-value."""
     import numpy as np
 
     from gpucycle.results.folder import check_out
@@ -33,5 +34,6 @@ def dynamics(inputs: tuple[str, ...], out: Path, **arguments: Any) -> None:
     fitted = gene_dynamics(list(inputs), **arguments)
     fitted.write(out)
     best = np.argsort(-fitted.table["r2"])[:10]
-    show_table({name: [column[row] for row in best] for name, column in fitted.table.items()})
+    shown = {name: [column[row] for row in best] for name, column in fitted.table.items()}
+    show_table(shown | {name: [f"{p:.2g}" for p in shown[name]] for name in ("p_value", "p_adjusted")})
     say(f"These fit best. Wrote {out / 'genes.csv'} and {out / 'curves.parquet'}")

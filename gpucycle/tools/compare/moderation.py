@@ -57,8 +57,8 @@ def moderated(own: Measured, condition: Numbers, n_conditions: int, share_of_fre
     def total(values: Floats) -> Floats:
         return sum_by(condition, values, n_conditions)
 
-    sizes, k = own.n[:, None], np.bincount(condition, minlength=n_conditions)[:, None]
-    per_cell = total(sizes * own.variance) / total(1.0 * sizes)
+    sizes, k = own.n[:, None].astype(np.float64), np.bincount(condition, minlength=n_conditions)[:, None]
+    per_cell = total(sizes * own.variance) / total(sizes)
     sampling, freedom = per_cell * total(1 / sizes) / k, np.maximum(k - 1, 0) * share_of_freedom
     observed = np.nan_to_num(total((own.value - _mean_of(condition, own.value)) ** 2) / freedom, posinf=0)
     some, most = freedom[:, 0] > 0, float(freedom.sum())

@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError, listing
+from gpucycle.io.files import open_files
 from gpucycle.model.moments import Floats
 from gpucycle.model.rules import PHASES
+from gpucycle.results.csv import read_csv
+from gpucycle.results.result import PathLike, result_folder
 from gpucycle.tools.compare.calls import CALLS
 
-_NEEDED = ("baseline", "condition", "measure", "difference", "p_value", "p_adjusted", "call")
+_NEEDED = ("baseline", "condition", "measure", "difference", "p_value", "p_adjusted", "call", "n_condition")
 _SMOOTHING = np.array([1, 2, 1]) / 4
 
 
@@ -33,15 +36,15 @@ class Summary:
             raise GpucycleError(
                 f"This is not a table of gpucycle.tl.compare_groups: it has no column {listing(missing)}."
             )
-        self._table, names = table, list(table)
+        self._table, names = {name: np.asarray(table[name]) for name in table}, list(table)
         self.keys = names[: names.index("baseline")]
-        self._measure = np.asarray(table["measure"], object)
+        self._measure = self._table["measure"]
         rows = np.flatnonzero(self._measure == "phase_shares")
         if not len(rows):
             raise GpucycleError("The table has no rows of phase_shares. Keep every measure of a condition.")
         called = np.array([call in CALLS for call in self._text("call", rows)])
         tested = np.isfinite(self._numbers("p_value", rows))
-        self._rows = rows[np.lexsort([-self._numbers("difference", rows), ~tested, ~called])]
+        self._rows = rows[np.lexsort([-self._numbers("difference", rows).round(5), ~tested, ~called])]
         self.baseline = self._text("baseline", rows[:1])[0]
         self.condition, self.call = (self._text(name, self._rows) for name in ("condition", "call"))
         labels = zip(*(self._text(key, self._rows) for key in self.keys), strict=True)
@@ -52,6 +55,16 @@ class Summary:
         self.n_called, self.n_tested = int(called.sum()), int(tested.sum())
         self._place = {own: place for place, own in enumerate(self._identities(self._rows))}
         self._found: dict[str, NDArray[np.intp]] = {}
+
+    @classmethod
+    def read(cls, out: PathLike) -> Summary:
+        """From the folder that ``gpucycle compare`` wrote."""
+        content = open_files(str(result_folder(out))).read("comparison.csv")
+        if content is None:
+            raise GpucycleError(
+                f"{out} has no comparison.csv. Give the folder that `gpucycle compare` wrote."
+            )
+        return cls(read_csv(bytes(content)))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -72,6 +85,11 @@ class Summary:
     def surprise(self) -> Floats:
         """−log10 of each p-value."""
         return -np.log10(np.maximum(self.p_value, 1e-300))
+
+    def strength(self) -> Floats:
+        """How strongly to colour each row, from 0.3 without a call to 1 for the largest change."""
+        moved = np.where(np.arange(len(self)) < self.n_called, self.moved, 0)
+        return 0.3 + 0.7 * moved / (moved.max() or 1)
 
     def grid(self, n_conditions: int, n_groups: int) -> tuple[list[str], list[str], NDArray[np.intp]]:
         """The conditions and groups that change most in all, and the row of each pair of them, or -1."""
@@ -119,8 +137,8 @@ class Summary:
         return list(zip(*(self._text(key, rows) for key in (*self.keys, "condition")), strict=True))
 
     def _text(self, name: str, rows: NDArray[np.intp]) -> list[str]:
-        labels = np.asarray(self._table[name], object)[rows].tolist()
+        labels = self._table[name][rows].tolist()
         return ["" if label is None or label != label else str(label) for label in labels]
 
     def _numbers(self, name: str, rows: NDArray[np.intp]) -> Floats:
-        return np.asarray(self._table[name])[rows].astype(float)
+        return self._table[name][rows].astype(float)

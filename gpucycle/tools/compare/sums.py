@@ -59,7 +59,7 @@ class Sums:
 
     def index(self) -> Measured:
         index = proliferative_index(self.groups, counted=self._counted)
-        return _unbiased(index.n, np.clip(index.value, 0, 1)[:, None], index.variance[:, None])
+        return _unbiased(index.n, index.value[:, None], index.variance[:, None])
 
     @np.errstate(invalid="ignore")
     def shares(self) -> Measured:

@@ -1,0 +1,27 @@
+"""Which of a table's genes follow the cycle."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucycle.atlas.features import read_genes
+from gpucycle.backends.tables import Role
+from gpucycle.genes import canonical, gene_list, match
+from gpucycle.io.frames import Frame
+from gpucycle.model.profile import load_profile
+from gpucycle.pipeline.options import Options
+
+
+def cycle_genes() -> list[str]:
+    """The built-in reference's periodic genes and markers, and Tirosh's genes of S and G2/M."""
+    profile = load_profile()
+    own = profile.take(np.flatnonzero(profile.waves.any(axis=1) | (profile.role == Role.MARKER))).genes
+    return list(dict.fromkeys([*own, *map(canonical, gene_list("tirosh2016")["symbol"])]))
+
+
+def follow_cycle(var: Frame, options: Options) -> NDArray[np.bool_]:
+    """For each row of ``var``, whether it is one of :func:`cycle_genes`, or an ortholog of one."""
+    told = options.gene_column, options.genome
+    genes = read_genes(var, "var", *told, species=options.species, orthologs=options.orthologs)
+    return match(genes, cycle_genes()).slot_of >= 0
