@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpucycle.backends.rows import Selection
 from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import match
 from gpucycle.genes.lists import gene_table, is_file
@@ -67,3 +68,23 @@ def locate(
     columns = [match(source.genes, names, exact=exact).columns for source in atlas.sources]
     everywhere = np.min(columns, axis=0) >= 0
     return [found[everywhere] for found in columns], [names[slot] for slot in np.flatnonzero(everywhere)]
+
+
+def whole_genes(
+    atlas: Atlas, columns: Sequence[NDArray[np.int32]], names: Sequence[str], *, exact: bool = False
+) -> list[Selection]:
+    """What to read from each source: a slot for each of ``columns``, to which its gene's other columns add.
+
+    A gene has several columns if, say, its spliced and unspliced counts stand apart. Only the genes in
+    ``names`` are looked for. With ``exact``, as in tricycle, nothing is added.
+    """
+    distinct = {} if exact else {id(source.genes): source.genes for source in atlas.sources}
+    found = {key: match(genes, names) for key, genes in distinct.items()}
+    selections = []
+    for source, first in zip(atlas.sources, columns, strict=True):
+        slot_of = Selection.of(first, source.matrix.shape[1]).slot_of
+        if own := found.get(id(source.genes)):
+            further = (own.slot_of >= 0) & (slot_of < 0)
+            slot_of[further] = slot_of[own.columns[own.slot_of[further]]]
+        selections.append(Selection(slot_of, len(first)))
+    return selections

@@ -39,5 +39,6 @@ def stages_extra(engine: Engine, opened: Opened) -> Extra:
 def scores_extra(engine: Engine, opened: Opened) -> Extra:
     from gpucycle.tools.scores import score_columns, scores_tap
 
-    tap = scores_tap(engine, sizes=opened.atlas.numbers(opened.library) if opened.library else None)
+    sizes = opened.atlas.numbers(opened.library) if opened.library else None
+    tap = scores_tap(engine, sizes, exact=opened.reading.method.name == PUBLISHED)
     return Extra(tap, lambda tapped, cells, _: score_columns(tapped, ~np.isnan(cells["cc_theta"])))

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from gpucycle import __version__
 from gpucycle.atlas import Atlas
 from gpucycle.atlas.totals import find_library
+from gpucycle.backends.rows import Selection
 from gpucycle.engine import Engine, Panel, Rows, Tap
 from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import gene_list, match
@@ -22,7 +23,7 @@ from gpucycle.genes.orthologs import read_orthologs
 from gpucycle.pipeline.options import Options
 from gpucycle.pipeline.placing import Placing
 from gpucycle.references import Reference
-from gpucycle.tools.all_genes import chosen_genes, locate
+from gpucycle.tools.all_genes import chosen_genes, locate, whole_genes
 from gpucycle.tools.orienting import Guide, best_plane, guess, marker_peaks, orient
 from gpucycle.tools.positions import cycling
 
@@ -79,6 +80,7 @@ def learn(
     atlas = replace(options, orthologs=pairs).open(inputs)
     human = _given_orthologs(atlas)
     columns, names = _candidates(atlas, genes, human, published)
+    whole = whole_genes(atlas, columns, names, exact=published)
     batch = None if options.batch is None else atlas.labels(options.batch).codes
     library_key = find_library(atlas, options.library_size, as_given=published)
     library = atlas.numbers(library_key) if library_key else None
@@ -89,7 +91,7 @@ def learn(
         if placing:
             n_stored = sum(source.matrix.n_stored for source in atlas.sources)
             keep = len(names) <= MOST_KEPT_GENES and n_stored <= MOST_KEPT_FROM
-            read = placing.run(engine, [Tap(columns)] if keep else [])
+            read = placing.run(engine, [Tap(whole)] if keep else [])
             placed, kept = read.cells()[0], next(iter(read.tapped), None)
             placed = None if np.isnan(placed["cc_cycling"]).all() else placed
         if not (placed or all_cells or published):
@@ -100,7 +102,7 @@ def learn(
         eligible = np.ones(atlas.n_cells, bool) if atlas.selected is None else atlas.selected
         if placed and not published:
             eligible = cycling(placed, all_cells=all_cells)
-        sample = _read_sample(engine, columns, kept, np.flatnonzero(eligible), max_cells, library, batch)
+        sample = _read_sample(engine, whole, kept, np.flatnonzero(eligible), max_cells, library, batch)
     top, loadings, variance_share = _principal_axes(sample, n_genes)
     scores = sample.centred(sample.levels[:, top] @ loadings)
 
@@ -186,7 +188,7 @@ def _placing(atlas: Atlas, options: Options) -> Placing | None:
 
 def _read_sample(
     engine: Engine,
-    columns: Sequence[NDArray[np.int32]],
+    columns: Sequence[Selection],
     kept: Panel | None,
     cells: NDArray[np.intp],
     max_cells: int,
@@ -212,7 +214,7 @@ def _read_sample(
     return sample
 
 
-def _read_rows(engine: Engine, columns: Sequence[NDArray[np.int32]], cells: NDArray[np.intp]) -> Rows:
+def _read_rows(engine: Engine, columns: Sequence[Selection], cells: NDArray[np.intp]) -> Rows:
     chosen = np.zeros(engine.atlas.n_cells, bool)
     chosen[cells] = True
     parts: list[Rows] = []

@@ -16,11 +16,12 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from gpucycle.backends.rows import Selection
 from gpucycle.engine import Engine, Rows, Tap
 from gpucycle.errors import GpucycleError
 from gpucycle.genes import gene_list, match
 from gpucycle.io.types import Labels
-from gpucycle.tools.all_genes import shared_genes
+from gpucycle.tools.all_genes import shared_genes, whole_genes
 
 SCORED_PHASES = ("S", "G2M")
 TARGET_SUM = 1e4
@@ -32,20 +33,25 @@ _UNIT = 2**20
 """Levels are added as whole multiples of its inverse, so that the order of the cells changes no sum."""
 
 
-def scores_tap(engine: Engine, sizes: NDArray[np.floating] | None = None) -> Tap:
+def scores_tap(engine: Engine, sizes: NDArray[np.floating] | None = None, *, exact: bool = False) -> Tap:
     """Choose the control genes, and return the tap that scores each block.
 
-    ``sizes`` are library sizes to use in place of the cells' totals.
+    ``sizes`` are library sizes to use in place of the cells' totals. A marker's columns are added up,
+    unless ``exact``.
     """
-    columns = shared_genes(engine.atlas)
-    is_marker = _markers(engine, columns[0])
-    expression = _expression(engine, columns, sizes)
+    atlas, symbols = engine.atlas, gene_list("tirosh2016")["symbol"]
+    columns, found = shared_genes(atlas), match(atlas.sources[0].genes, symbols)
+    stands_alone = (found.slot_of[columns[0]] < 0) | np.isin(columns[0], found.columns)
+    columns = [own[stands_alone] for own in columns]
+    is_marker = _markers(found.columns, columns[0])
+    expression = _expression(engine, whole_genes(atlas, columns, symbols, exact=exact), sizes)
     weights = np.stack(
         [_weights(expression, markers, np.logical_or.reduce(is_marker)) for markers in is_marker], axis=1
     )
     used = weights.any(axis=1)
     reduce = partial(_block_scores, weights=weights[used])
-    return Tap([found[used] for found in columns], reduce, () if sizes is None else (sizes,))
+    read = whole_genes(atlas, [own[used] for own in columns], symbols, exact=exact)
+    return Tap(read, reduce, () if sizes is None else (sizes,))
 
 
 def score_columns(tapped: Sequence[NDArray[np.float32]], scored: NDArray[np.bool_]) -> dict[str, Any]:
@@ -56,12 +62,12 @@ def score_columns(tapped: Sequence[NDArray[np.float32]], scored: NDArray[np.bool
 
 
 def _expression(
-    engine: Engine, columns: Sequence[NDArray[np.int32]], sizes: NDArray[np.floating] | None
+    engine: Engine, columns: Sequence[Selection], sizes: NDArray[np.floating] | None
 ) -> NDArray[np.int64]:
     """Each gene's sum of levels over the selected cells."""
     given = {"sizes": sizes, "selected": engine.atlas.selected}
     per_cell = {name: array for name, array in given.items() if array is not None}
-    sums = np.zeros(len(columns[0]), np.int64)
+    sums = np.zeros(columns[0].n_slots, np.int64)
     tap = Tap(columns, partial(_block_expression, list(per_cell)), list(per_cell.values()))
     engine.fold(tap, lambda block: np.add(sums, block, out=sums))
     return sums
@@ -94,15 +100,14 @@ def _sum_levels(
     return sums
 
 
-def _markers(engine: Engine, columns: NDArray[np.int32]) -> NDArray[np.bool_]:
-    """The two phases by the genes in ``columns``."""
+def _markers(found: NDArray[np.int32], columns: NDArray[np.int32]) -> NDArray[np.bool_]:
+    """The two phases by the genes in ``columns``. ``found`` has the column of each of Tirosh's markers."""
     table = gene_list("tirosh2016")
-    found = match(engine.atlas.sources[0].genes, table["symbol"]).columns
     is_marker = np.stack([np.isin(columns, found[np.array(table["phase"]) == p]) for p in SCORED_PHASES])
     n_s, n_g2m = is_marker.sum(axis=1)
     if min(n_s, n_g2m) < FEWEST_MARKERS:
         raise GpucycleError(
-            f"Seurat's scores need {FEWEST_MARKERS} of Tirosh's human or mouse markers for each phase, but "
+            f"Seurat's scores need {FEWEST_MARKERS} of Tirosh's markers for each phase, but "
             f"there are {n_s} for S and {n_g2m} for G2M. Use the matrix with all genes, or leave out "
             "--scores."
         )

@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import gene_list, match
 from gpucycle.io.types import Labels
+from gpucycle.tools.all_genes import whole_genes
 
 if TYPE_CHECKING:
     from gpucycle.atlas import Atlas
+    from gpucycle.backends.rows import Selection
     from gpucycle.engine import Panel, Rows
 
 STAGES = ("G1.S", "S", "G2", "G2.M", "M.G1")
@@ -35,7 +37,7 @@ FEWEST_CELLS = 30
 class StageGenes:
     """Whitfield's lists in one atlas. A gene can be in several."""
 
-    columns: list[NDArray[np.int32]]
+    columns: list[Selection]
     """For each source, to be kept as a panel."""
     member: NDArray[np.bool_]
     """Slots by stages."""
@@ -54,11 +56,11 @@ def stage_genes(atlas: Atlas, *, published: bool = False) -> StageGenes:
         n_found, per_stage = np.count_nonzero(found >= 0), member[found >= 0].sum(axis=0)
         if n_found < FEWEST_GENES or per_stage.min() < FEWEST_PER_STAGE:
             raise GpucycleError(
-                f"Five-stage calls need {FEWEST_GENES} of Whitfield's human or mouse genes, and "
+                f"Five-stage calls need {FEWEST_GENES} of Whitfield's genes, and "
                 f"{FEWEST_PER_STAGE} for each stage. {source.label} has {n_found}, with {per_stage.min()} "
                 f"for {STAGES[per_stage.argmin()]}. Use the matrix with all genes, or leave out --stages."
             )
-    return StageGenes(columns, member)
+    return StageGenes(whole_genes(atlas, columns, list(slots), exact=published), member)
 
 
 def call_stages(

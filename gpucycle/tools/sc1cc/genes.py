@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.atlas import Atlas
+from gpucycle.backends.rows import Selection
 from gpucycle.errors import GpucycleError, listing
 from gpucycle.genes import gene_list
-from gpucycle.tools.all_genes import chosen_genes, locate
+from gpucycle.tools.all_genes import chosen_genes, locate, whole_genes
 from gpucycle.tools.sc1cc.phases import PHASES
 
 GeneList = str | os.PathLike[str] | Iterable[str]
@@ -28,7 +29,7 @@ class Slots:
     """The genes that every input has, of both stages' lists and of the phase groups."""
 
     names: NDArray[np.object_]
-    columns: list[NDArray[np.int32]]
+    columns: list[Selection]
     first: NDArray[np.bool_]
     second: NDArray[np.bool_]
     phases: NDArray[np.bool_]
@@ -44,7 +45,7 @@ def find_slots(atlas: Atlas, genes: GeneList, second_genes: GeneList | None) -> 
     names = first | second | peaking
     return Slots(
         np.array(list(names.values()), object),
-        list(np.array(list(names), np.int32).T),
+        whole_genes(atlas, list(np.array(list(names), np.int32).T), list(names.values())),
         np.array([at in first for at in names]),
         np.array([at in second for at in names]),
         np.array([[at in peaking and phase_of[peaking[at]] == phase for phase in PHASES] for at in names]),
