@@ -55,7 +55,8 @@ class Stage:
 
     clusters: list[Cluster]
     onward: NDArray[np.intp]
-    """The cells of dividing clusters, and of mixed ones: those with enough cycling landmarks for another."""
+    """The cells of dividing clusters, those of clusters with enough cycling landmarks for another, and those
+    that the markers call cycling."""
     expressed: NDArray[np.bool_]
     """The slots that GSS is taken over."""
     correlated: NDArray[np.intp]
@@ -145,9 +146,13 @@ class Method:
         mixed = np.repeat(self._checked & (n_likely >= settings.min_cluster_size), sizes)
         # Mixed clusters go on whole only once, and only if most cells are shed. Otherwise the clustering has
         # failed to set their cycling cells apart, as in shallow data, and the markers must.
-        if self.stages or np.mean(dividing | mixed) > 0.5:
-            mixed &= self.likely[cells[ranks]]
-        onward = np.sort(cells[ranks][dividing | mixed])
+        mixed &= not self.stages and np.mean(dividing | mixed) <= 0.5
+        # Likewise for a cluster that lies among resting ones, and divides only by its markers.
+        smooth = np.repeat([cluster.gss > settings.gss_threshold for cluster in clusters], sizes)
+        dividing &= smooth | dividing.all()
+        # Which resting cluster a cycling cell strays into is chance, so the marked ones go on from all.
+        marked = self._checked & self.likely[cells[ranks]]
+        onward = np.sort(cells[ranks][dividing | mixed | marked])
         self.stages.append(
             Stage(clusters, onward, expressed, components.slots, scores.shape[1], len(landmarks))
         )

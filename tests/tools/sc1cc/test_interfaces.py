@@ -58,7 +58,10 @@ def test_a_failed_command_writes_nothing(cli, store, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_simulated_cycling_cells_are_found(done):
+@pytest.mark.parametrize("seed", range(4))
+def test_simulated_cycling_cells_are_found(simulated, seed):
+    """Whatever the seed: t-SNE is chaotic, so another compiler or processor acts like another one."""
+    done = gpucycle.tl.sc1cc(simulated, n_landmarks=300, random_state=seed, copy=True)
     obs = done.obs.dropna(subset="sc1cc_order")
     assert (obs["sc1cc_dividing"] == obs["theta_truth"].notna()).mean() > 0.95
 
@@ -125,7 +128,7 @@ def test_another_species_needs_only_its_own_list(simulated):
 
 def test_too_few_cells_for_two_clusters(few):
     cycling = few[few.obs["theta_truth"].notna()][:23].copy()
-    gpucycle.tl.sc1cc(cycling)
+    gpucycle.tl.sc1cc(cycling, min_genes=1)
     assert sorted(cycling.obs["sc1cc_order"]) == list(range(23))
     assert set(cycling.obs["sc1cc_cluster"]) == {"1"}
     assert cycling.obs["sc1cc_phase"].isna().all()

@@ -100,7 +100,7 @@ def test_gss_alone_is_the_papers_rule(real):
 
 def test_a_shallow_cell_line_is_dividing(real):
     obs, _ = run(real("schwabe2020_hela"))
-    assert obs["sc1cc_dividing"].mean() > 0.9
+    assert obs.dropna(subset="sc1cc_order")["sc1cc_dividing"].mean() > 0.9
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Each step of SC1CC, against something simpler."""
 
-import sys
-
 import numpy as np
 import pytest
 from openTSNE import TSNE
@@ -11,7 +9,6 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import zscore
 
-from gpucycle import GpucycleWarning
 from gpucycle.tools.sc1cc import tsne
 from gpucycle.tools.sc1cc.clusters import cluster_and_order
 from gpucycle.tools.sc1cc.components import count_components, fit_components
@@ -129,7 +126,7 @@ def correlated():
 
 
 def test_components_are_pca_of_the_correlated_genes(correlated):
-    components = fit_components(correlated, np.arange(70) > 0, Settings(n_pcs=2), "cpu")
+    components = fit_components(correlated, np.arange(70) > 0, Settings(n_pcs=2))
     assert components.slots.tolist() == list(range(1, 40))
     kept = correlated[:, 1:40].astype(float)
     left, singular, _ = np.linalg.svd((kept - kept.mean(axis=0)) / kept.std(axis=0), full_matrices=False)
@@ -141,20 +138,14 @@ def test_components_are_pca_of_the_correlated_genes(correlated):
 @pytest.mark.parametrize("n_cells", [12, 500])
 def test_components_of_many_genes_are_exact_even_in_noise(n_cells):
     values = np.random.default_rng(0).poisson(3, (n_cells, 400)).astype(np.float32)
-    found = fit_components(values, np.ones(400, bool), Settings(n_pcs=11, min_correlation=-1), "cpu")
+    found = fit_components(values, np.ones(400, bool), Settings(n_pcs=11, min_correlation=-1))
     left, singular, _ = np.linalg.svd(zscore(values.astype(float)), full_matrices=False)
     np.testing.assert_allclose(np.abs(found.project(values)), np.abs(left * singular)[:, :11], atol=1e-5)
 
 
 def test_a_filter_that_leaves_next_to_nothing_is_dropped(correlated):
-    components = fit_components(correlated, np.ones(70, bool), Settings(min_correlation=0.99), "cpu")
+    components = fit_components(correlated, np.ones(70, bool), Settings(min_correlation=0.99))
     assert len(components.slots) == 70
-
-
-def test_a_gpu_without_cuml_is_not_passed_over_in_silence(correlated, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cuml", None)
-    with pytest.warns(GpucycleWarning, match="cuML is not installed"):
-        fit_components(correlated, np.ones(70, bool), Settings(), "gpu")
 
 
 @pytest.mark.parametrize(

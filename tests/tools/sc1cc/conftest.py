@@ -1,0 +1,1 @@
+from tests.conftest import simulated  # noqa: F401 (the small one, which `store` holds)
