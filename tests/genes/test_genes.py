@@ -157,3 +157,11 @@ def test_an_antibody_is_not_its_gene():
 def test_canonical_names():
     names = ("Mlf1ip", "ENSMUSG00000020914", "nothing")
     assert list(map(canonical, names)) == ["CENPU", "TOP2A", "nothing"]
+
+
+def test_every_gene_of_the_built_in_reference_can_be_found_by_id():
+    from gpucycle.model.profile import load_profile
+
+    table = gene_list("identifiers")
+    ids = dict(zip(table["human_symbol"], table["human_ensembl"], strict=True))
+    assert [gene for gene in load_profile().used().genes if not ids.get(gene)] == []
