@@ -67,6 +67,7 @@ class Joined:
         builtin = (reference := references.pop()) == "builtin"
         rules = default_rules(load_profile().used()) if builtin else given_rules(parts[0].run["stretch"])
         self.method = Method(schema.DEFAULT, reference, rules, anchored=builtin)
+        self._labels = [part.label for part in parts]
         self._runs, self.sizes = [part.run for part in parts], [part.frame.length for part in parts]
 
         frames = [(own[0]["source"], part.frame) for own, part in zip(self._inputs, parts, strict=True)]
@@ -142,6 +143,7 @@ class Joined:
             "inputs": [own for inputs in self._inputs for own in inputs],
             **{name: sum(run[name] for run in self._runs) for name in ("n_near_empty", "n_other_genome")},
             "totals_from": self._runs[0]["totals_from"],
+            "joined": self._labels,
         }
         return Gathered(workers, self.method, units.spans, call, n_scored, weight, caution, record)
 

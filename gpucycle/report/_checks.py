@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gpucycle.pl._palette import TURN
-from gpucycle.pl._ranking import short
+from gpucycle.pl._ranking import GroupTable, short
+from gpucycle.report._parts import Parts, batches_of, groups_of
 from gpucycle.report._words import count, percent
+from gpucycle.results.schema import PUBLISHED
 
 Run = Mapping[str, Any]
 
@@ -19,7 +21,19 @@ _VALUES = {
     "recoverable": "logged values, from which the counts were recovered",
     "fractional": "normalised or estimated counts",
     "logged": "logged values",
+    "binary": "only zeros and ones",
 }
+_ORIGINS = {
+    "cycling cells": "the ring of cycling cells",
+    "reference": "the reference",
+    "other batches": "the other batches’ controls",
+    "earlier result": "an earlier result",
+    "mean of the batch": "the mean of all cells",
+    "mean of the cycling cells": "the mean of the cycling cells",
+}
+_ONE_SIDED, _FEW_FOR_SIDE = 0.6, 50
+"""In radii. Growing populations have their mean nearer to the origin, and most sorted phases farther."""
+_FEW_FOR_ORIGIN = 30
 _ENOUGH_WEIGHT = 0.6
 _SHALLOW = 350
 """The least depth at which the default method is tested."""
@@ -36,20 +50,25 @@ class Check(NamedTuple):
     text: str
 
 
-def check_run(run: Run, n_cells: int) -> list[Check]:
-    """``n_cells`` is the number selected."""
-    checks = [_method(run), _matrix(run), _genes(run), _depth(run, n_cells), _order(run), _fall(run)]
-    return [check for check in [*checks, _origins(run)] if check]
+def check_run(run: Run, n_cells: int, tables: Sequence[GroupTable] = ()) -> list[Check]:
+    """Check the whole, each batch, and each group of ``tables``. ``n_cells`` is the number selected."""
+    batches, groups = batches_of(run), [groups_of(table, run["batches"]) for table in tables]
+    parts = [batches, *groups] if len(run["batches"]) > 1 else groups
+    checks = [
+        *(_method(run), _matrix(run), _genes(run, parts), _depth(run, n_cells, parts)),
+        *(_order(run), _fall(run), _origins(run, batches), _calibration(run, batches, groups)),
+    ]
+    return [check for check in checks if check]
 
 
 def _method(run: Run) -> Check | None:
-    if run["parameters"]["preset"] != "tricycle":
+    if run["method"] != PUBLISHED:
         return None
     return Check(
         "Method",
         "caution",
-        "The tricycle preset takes every cell to be in the cycle. Where most cells rest, it calls about half "
-        "of them proliferating. The default preset tells resting cells apart.",
+        "This is tricycle’s published method, which takes every cell to be in the cycle. Where most cells "
+        "rest, it calls about half of them proliferating. The default method tells resting cells apart.",
     )
 
 
@@ -60,7 +79,7 @@ def _matrix(run: Run) -> Check:
         f"{short(matrix)} was used{(' in ' + count(n, 'input')) * several}. It holds {_VALUES[values]}."
         for (matrix, values), n in used.most_common(4)
     )
-    if run["parameters"]["preset"] == "tricycle" or _are_counts(run):
+    if run["method"] == PUBLISHED or _are_counts(run):
         return Check("Matrix", "good", text)
     return Check("Matrix", "note", f"{text} Raw UMI counts tell resting from cycling cells more surely.")
 
@@ -69,7 +88,7 @@ def _are_counts(run: Run) -> bool:
     return all(source["values"] in ("counts", "recoverable") for source in run["inputs"])
 
 
-def _genes(run: Run) -> Check:
+def _genes(run: Run, parts: Sequence[Parts]) -> Check:
     worst = min(run["inputs"], key=lambda source: source["weight_found"])
     names = "Ensembl id" if worst["identifier"] == "ensembl" else "symbol"
     species = "" if worst["species"] == "other" else f"{worst['species']} "
@@ -78,12 +97,18 @@ def _genes(run: Run) -> Check:
         f"{worst['genes_found']:,} of the reference’s {worst['genes_wanted']:,} genes were found by "
         f"{species}{names}{where}. They carry {worst['weight_found']:.0%} of its information."
     )
-    if worst["weight_found"] >= _ENOUGH_WEIGHT:
+
+    def poor(own: Parts) -> str:
+        return own.named(own.weight_found < _ENOUGH_WEIGHT, lambda part: f"{own.weight_found[part]:.0%}")
+
+    if found := _joined(map(poor, parts)):
+        text += f" Under {_ENOUGH_WEIGHT:.0%} of it was measured in {found}."
+    elif worst["weight_found"] >= _ENOUGH_WEIGHT:
         return Check("Genes", "good", text)
     return Check("Genes", "caution", f"{text} If you have the matrix with all genes, run on that.")
 
 
-def _depth(run: Run, n_cells: int) -> Check | None:
+def _depth(run: Run, n_cells: int, parts: Sequence[Parts]) -> Check | None:
     depths, n_unscored = run["diagnostics"]["depth_quantiles"], n_cells - run["diagnostics"]["n_scored"]
     if not depths:
         return None
@@ -92,14 +117,19 @@ def _depth(run: Run, n_cells: int) -> Check | None:
         f"The median cell has a total of {count(depths['0.5'])}{' counts' if counted else ''}, and nine in "
         f"ten have {count(depths['0.05'])} to {count(depths['0.95'])}."
     )
-    if n_unscored:
-        text += (
-            f" Too empty to score, and left out of every figure: {count(n_unscored, 'cell')} "
-            f"({percent(n_unscored / n_cells)})."
-        )
+    n_foreign = min(run.get("n_other_genome", 0), n_unscored)
+    for cause, n in (("Too empty to score", n_unscored - n_foreign), ("Mostly of another genome", n_foreign)):
+        if n:
+            text += f" {cause}, and left out of every figure: {count(n, 'cell')} ({percent(n / n_cells)})."
     if not counted:
         return Check("Depth", "note", f"{text} These are not raw counts, so the true depth is unknown.")
-    if depths["0.5"] < _SHALLOW:
+
+    def shallow(own: Parts) -> str:
+        return own.named(own.mean_counts < _SHALLOW, lambda part: count(own.mean_counts[part]))
+
+    if found := _joined(map(shallow, parts)):
+        text += f" The mean is under {_SHALLOW} in {found}."
+    if found or depths["0.5"] < _SHALLOW:
         return Check("Depth", "caution", f"{text} At this depth, read groups’ figures and not single cells’.")
     return Check("Depth", "note" if n_unscored > 0.1 * n_cells else "good", text)
 
@@ -111,6 +141,10 @@ def _order(run: Run) -> Check:
         pull = max(marker["r2"], 0) * np.exp(1j * marker["peak"])
         peaks[marker["phase"]] = peaks.get(marker["phase"], 0) + pull
     if len(peaks) < 3:
+        if run.get("joined"):
+            return Check(name, "note", "Not checked: results hold no counts. Each one’s own report has it.")
+        if n_cycling is None and run.get("cautions"):
+            return Check(name, "note", "Not checked: too few cells have a phase.")
         if n_cycling is not None and n_cycling < _FEW_CYCLING:
             return Check(name, "note", f"Not checked, with {count(n_cycling, 'cycling cell')}.")
         return Check(name, "note", "Not checked: too few of the usual markers are expressed.")
@@ -145,12 +179,62 @@ def _fall(run: Run) -> Check | None:
     )
 
 
-def _origins(run: Run) -> Check | None:
-    batches = run.get("batches", [])
-    if len(batches) < 2:
+def _origins(run: Run, batches: Parts) -> Check | None:
+    if run["diagnostics"]["n_cycling"] is None and len(run["batches"]) == 1:
         return None
-    sources = Counter(batch["origin_from"] for batch in batches).most_common(4)
-    listed = ", ".join(f"{source} in {n:,}" for source, n in sources)
-    return Check(
-        "Batches", "note", f"There are {len(batches):,} batches. Their origins of θ come from: {listed}."
+    sources = Counter(batch["origin_from"] for batch in run["batches"])
+    if len(run["batches"]) == 1:
+        (source,) = sources
+        text = f"The origin of θ comes from {_ORIGINS.get(source, source)}."
+    else:
+        listed = ", ".join(f"{_ORIGINS.get(source, source)} in {n:,}" for source, n in sources.most_common(4))
+        text = f"There are {len(run['batches']):,} batches. Their origins of θ come from {listed}."
+    few = batches.named(
+        batches.n_cycling < _FEW_FOR_ORIGIN, lambda part: count(batches.n_cycling[part], "cell")
     )
+    if not few:
+        return Check("Origin", "good", text)
+    return Check(
+        "Origin",
+        "note",
+        f"{text} Too few cells clearly cycle to correct much of a protocol’s offset in {few}. That can move "
+        "their phases, but hardly the share that cycle.",
+    )
+
+
+def _calibration(run: Run, batches: Parts, groups: Sequence[Parts]) -> Check | None:
+    """Cycling cells that spread round their ring have their mean near its middle."""
+    if not any((own.n_cycling >= _FEW_FOR_SIDE)[np.isfinite(own.offset)].any() for own in (batches, *groups)):
+        return None
+
+    def one_sided(own: Parts) -> str:
+        def side(part: int) -> str:
+            cuts, angle = run["phase_cuts"], np.angle(own.offset[part])
+            phase = min(cuts, key=lambda phase: (angle - cuts[phase]) % TURN)
+            return f"towards {phase.replace('G2M', 'G2/M')}"
+
+        return own.named((abs(own.offset) > _ONE_SIDED) & (own.n_cycling >= _FEW_FOR_SIDE), side)
+
+    found = _joined(map(one_sided, (batches, *groups)))
+    if not found:
+        return Check(
+            "Calibration", "good", "Cycling cells spread round the origin, as in a growing population."
+        )
+    text = f"The cycling cells lie to one side of the origin in {found}."
+    if run["parameters"].get("control"):
+        return Check(
+            "Calibration",
+            "note",
+            f"{text} The origin comes from your controls, so this is an arrest if they share the protocol.",
+        )
+    return Check(
+        "Calibration",
+        "caution",
+        f"{text} Either they are arrested there, or their protocol has an offset that was not corrected, and "
+        "then their phases and index are wrong. The counts cannot tell these apart. If there are untreated "
+        "cells, name them with --control. If protocols are mixed, name their column with --batch.",
+    )
+
+
+def _joined(phrases: Iterable[str]) -> str:
+    return "; and in ".join(filter(None, phrases))

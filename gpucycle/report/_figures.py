@@ -39,10 +39,10 @@ def draw_cells(result: Result) -> dict[str, Any]:
     scored = np.flatnonzero(np.isfinite(theta))
     if not len(scored):
         return {}
-    cycling = cast("Labels", cells["cc_phase"]).codes > 0
-    shown, turning = scored, _sample(np.flatnonzero(cycling), _MOST_CHARTED)
+    phase = cast("Labels", cells["cc_phase"]).codes
+    shown, turning = scored, _sample(np.flatnonzero(phase > 0), _MOST_CHARTED)
     frame = Frame.around(x[shown], y[shown], origin=True)
-    image = paint_theta(Pixels(x[shown], y[shown], frame, _PIXELS), theta[shown], cycling[shown])
+    image = paint_theta(Pixels(x[shown], y[shown], frame, _PIXELS), theta[shown], phase[shown] != 0)
     figures = {
         "n_shown": len(shown),
         "image": _png(image[::-1]),
@@ -115,7 +115,7 @@ def _log_ticks(start: float, end: float) -> dict[str, float]:
     places = _scaled(np.log(_ROUND), start, end)
     inside = np.flatnonzero((places >= 0) & (places <= 100))
     if len(inside) > 5:
-        inside = inside[inside % 3 == 0][:: len(inside) // 16 + 1]
+        inside = inside[inside % 3 == 0][:: len(inside) // 13 + 1]
     return {f"{_ROUND[i]:,.10g}": places[i] for i in inside}
 
 

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
+from gpucycle.model.cautions import CAUTIONS
 from gpucycle.pl import _palette
 from gpucycle.pl._ranking import FEWEST_CELLS, GroupTable, group_tables, short
 from gpucycle.report import _words
 from gpucycle.report._checks import check_run
 from gpucycle.report._figures import draw_cells, draw_markers
+from gpucycle.report._parts import batches_of
+from gpucycle.results.schema import PUBLISHED
 
 if TYPE_CHECKING:
     from gpucycle.results.result import Result
@@ -20,13 +23,16 @@ if TYPE_CHECKING:
 # More would slow the browser and pass 5 MB. groups.csv and run.json hold everything.
 MOST_ROWS, _MOST_LISTED = 5_000, 200
 _MOST_BARS, _MOST_PANELS, _MOST_PER_PANEL = 20, 18, 9
-_SHARES = {
-    "cycling_fraction": "Cycling",
-    "fraction_G0": "G0",
-    "fraction_G1": "G1",
-    "fraction_S": "S",
-    "fraction_G2M": "G2/M",
+_FURTHER = {
+    "cycling_fraction": ("Cycling", _words.percent),
+    "fraction_G0": ("G0", _words.percent),
+    "fraction_G1": ("G1", _words.percent),
+    "fraction_S": ("S", _words.percent),
+    "fraction_G2M": ("G2/M", _words.percent),
+    "marker_activity": ("Markers", _words.decimal),
+    "mean_counts": ("Counts", _words.count),
 }
+"""The tables' columns after the index: each one's heading, and how it is written."""
 
 
 def write_report(result: Result, path: Path) -> None:
@@ -36,7 +42,9 @@ def write_report(result: Result, path: Path) -> None:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(percent=_words.percent, number=_words.count, short=short)
+    environment.filters.update(
+        percent=_words.percent, number=_words.count, decimal=_words.decimal, short=short
+    )
     page = environment.get_template("report.html").render(_context(result))
     path.write_text(page, encoding="utf-8", errors="replace")
 
@@ -44,23 +52,31 @@ def write_report(result: Result, path: Path) -> None:
 def _context(result: Result) -> dict[str, Any]:
     run, columns = result.run, result.group_columns
     tables = group_tables(columns, run["parameters"]["groupby"])
-    checks = check_run(run, int(columns["n_cells"][0]))
+    checks = check_run(run, int(columns["n_cells"][0]), tables)
     resting_known = np.isfinite(columns["cycling_fraction"][0])
-    shares = {n: title for n, title in _SHARES.items() if resting_known or title not in ("Cycling", "G0")}
+    blanks = [caution for caution in CAUTIONS if caution.label in run.get("cautions", [])]
+    hidden = {"fraction_G0": not resting_known, "marker_activity": not blanks}
+    further = [n for n in _FURTHER if not hidden.get(n) and np.isfinite(columns.get(n, np.nan)).any()]
+    indexed = np.isfinite(columns["proliferative_index"][0])
     return {
         "run": run,
-        "published": run["parameters"]["preset"] == "tricycle",
+        "published": run["method"] == PUBLISHED,
+        "indexed": indexed,
+        "phased": np.isfinite(columns["fraction_G1"][0]),
+        "blanks": blanks,
+        "warnings": [text for text in run["warnings"] if not any(own.advice in text for own in blanks)],
+        "offsets": abs(batches_of(run).offset),
         "resting_known": resting_known,
         "headline": _words.headline(columns, tables),
         "all": {name: values[0] for name, values in columns.items()},
         "interval": _words.interval,
-        "charts": [_chart(table) for table in tables],
+        "charts": [_chart(table) for table in tables if indexed],
         "checks": checks,
         "cautions": [check.name.lower() for check in checks if check.verdict == "caution"],
         "figures": draw_cells(result),
         "markers": draw_markers(run["diagnostics"]["markers"]),
-        "shares": shares.values(),
-        "listings": _listings(tables, list(shares)),
+        "further": [_FURTHER[name][0] for name in further],
+        "listings": _listings(tables, further),
         "settings": {name: value for name, value in run["parameters"].items() if value},
         "palette": _palette,
         "phase_places": {name: (np.cos(at), np.sin(at)) for name, at in _palette.PHASE_ANGLES.items()},
@@ -93,7 +109,7 @@ def _chart(table: GroupTable) -> dict[str, Any]:
     }
 
 
-def _listings(tables: list[GroupTable], shares: list[str]) -> list[dict[str, Any]]:
+def _listings(tables: list[GroupTable], further: list[str]) -> list[dict[str, Any]]:
     """Each table's rows, as labels and (sort key, text) pairs. Short tables leave their room to long ones."""
     room, most = MOST_ROWS, {}
     for done, number in enumerate(sorted(range(len(tables)), key=lambda number: len(tables[number].rows))):
@@ -106,13 +122,13 @@ def _listings(tables: list[GroupTable], shares: list[str]) -> list[dict[str, Any
         rows, few = np.append(rows[~few], rows[few]), np.sort(few)
         n_cells, n_scored, index, low, high, *others = (
             table.columns[name][rows].tolist()
-            for name in ("n_cells", "n_scored", "proliferative_index", "ci_low", "ci_high", *shares)
+            for name in ("n_cells", "n_scored", "proliferative_index", "ci_low", "ci_high", *further)
         )
         texts = [
             *(map(_words.count, counts) for counts in (n_cells, n_scored)),
             map(_words.percent, index),
             map(_words.interval, low, high),
-            *(map(_words.percent, values) for values in others),
+            *(map(_FURTHER[name][1], values) for name, values in zip(further, others, strict=True)),
         ]
         cells = [
             [(f"{value:.7g}", text) for value, text in zip(values, own, strict=True)]
@@ -121,8 +137,18 @@ def _listings(tables: list[GroupTable], shares: list[str]) -> list[dict[str, Any
         labels = [
             [short(column[row] or "", 120 // len(table.keys)) for row in rows] for column in table.labels
         ]
-        lines = zip(zip(*labels, strict=True), zip(*cells, strict=True), few, strict=True)
+        cautions = [table.columns["caution"][row] if "caution" in table.columns else None for row in rows]
+        notes = {text: k for k, text in enumerate(dict.fromkeys(filter(None, cautions)), 1)}
+        lines = zip(
+            zip(*labels, strict=True), zip(*cells, strict=True), few, map(notes.get, cautions), strict=True
+        )
         listings.append(
-            {"keys": table.keys, "rows": list(lines), "n_groups": len(table.rows), "any_few": few.any()}
+            {
+                "keys": table.keys,
+                "rows": list(lines),
+                "n_groups": len(table.rows),
+                "any_few": few.any(),
+                "notes": list(notes),
+            }
         )
     return listings

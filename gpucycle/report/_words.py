@@ -21,17 +21,25 @@ def percent(share: float) -> str:
     return "<0.1%" if share < 0.0005 else ">99.9%" if share >= 0.9995 else f"{share:.1%}"
 
 
+def decimal(number: float | None) -> str:
+    return "–" if number is None or not np.isfinite(number) else f"{number:.2f}"
+
+
 def interval(low: float, high: float) -> str:
     return f"{100 * low:.1f}–{high:.1%}" if low <= high else "–"
 
 
 def count(number: float, noun: str = "", plural: str = "") -> str:
+    if number != number:
+        return "–"
     return f"{number:,.0f} {noun if number == 1 or not noun else plural or noun + 's'}".strip()
 
 
 def headline(columns: Mapping[str, Any], tables: Sequence[GroupTable]) -> str:
     """Which groups proliferate, by the first ``groupby``. It names none unless their intervals differ."""
     index, low, high = (columns[name] for name in ("proliferative_index", "ci_low", "ci_high"))
+    if np.isnan(index[0]):
+        return "These data cannot give a proliferative index"
     if index[0] < NEGLIGIBLE and not (low > NEGLIGIBLE).any():
         return "Next to no cells are proliferating" if index[0] else "No cell is proliferating"
     overall = f"{percent(index[0])} of cells are proliferating"
@@ -39,7 +47,7 @@ def headline(columns: Mapping[str, Any], tables: Sequence[GroupTable]) -> str:
         return overall
     table = tables[0]
     labelled = np.array([all(column[row] for column in table.labels) for row in table.rows], bool)
-    rows = table.ranked(table.sizeable(table.rows[labelled]))
+    rows = table.ranked(table.sizeable(table.rows[labelled & np.isfinite(index[table.rows])]))
     if len(rows) < 2 or not low[rows[0]] > np.fmin.reduce(high[rows]):
         return overall
     rivals = [row for row in rows[:3] if row == rows[0] or high[row] >= low[rows[0]]]

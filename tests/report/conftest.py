@@ -1,5 +1,3 @@
-import dataclasses
-
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
@@ -49,7 +47,7 @@ def altered(result):
 
     def alter(diagnostics=(), **run):
         merged = result.run["diagnostics"] | dict(diagnostics)
-        return dataclasses.replace(result, run=result.run | run | {"diagnostics": merged})
+        return gpucycle.Result(result.table, result.group_columns, result.run | run | {"diagnostics": merged})
 
     return alter
 

@@ -1,6 +1,5 @@
 """What the page says. How it behaves in a browser is in test_browser.py."""
 
-import dataclasses
 import html
 import re
 import subprocess
@@ -144,7 +143,7 @@ def test_the_page_stays_small_whatever_the_numbers_of_groups_batches_and_inputs(
     )
     columns = {name: np.resize(values, n) for name, values in result.group_columns.items()}
     columns |= {"groupby": ["all"] + ["tissue"] * (n - 1), "tissue": [label] * n}
-    text = words(dataclasses.replace(many, group_columns=columns))
+    text = words(gpucycle.Result(many.table, columns, many.run))
     assert "5,000 largest of 199,999 groups" in text
     assert "5,000 batches (the first 200" in text
 
