@@ -111,8 +111,6 @@ def test_a_run_on_signed_urls_shows_and_saves_none(http, cli, simulated, tmp_pat
     texts |= {"done": done.stdout + done.stderr, "failed": failed.stderr}
     assert f"{http.url}/a.h5ad" in texts["run.json"]
     leaks = [name for name, text in texts.items() if re.search("SEC/?RET|Signature", text)]
-    if leaks == ["report.html"]:
-        pytest.xfail("Result.run is not redacted yet")
     assert leaks == []
 
 

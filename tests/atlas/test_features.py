@@ -75,6 +75,7 @@ def test_extra_genes_of_zeros_change_nothing(cells, expected):
 def test_a_mixed_reference_needs_a_genome(cells, expected, kept, tmp_path):
     mouse = [f"mm10___{name.title()}" for name in cells.var_names[:400]]
     adata = with_features_first(cells, mouse, genome=("mm10", "GRCh38"))
+    adata.X.data[(adata.X.indices >= 2) & (adata.X.indices < 400)] = 0  # a little ambient mouse RNA
     adata.var_names = mouse + [f"GRCh38_{name}" for name in cells.var_names]
     if kept == "cell ranger":
         adata = layouts.cell_ranger(adata, tmp_path)
@@ -142,3 +143,21 @@ def test_cellxgene_ids_and_symbols_agree(shared):
     path = shared / "data" / "census_retina.h5ad"
     assert list(open_atlas(path).sources[0].genes.names) == ["index", "feature_name"]
     assert_same(path, gpucycle.annotate(path, gene_column="feature_name").cells, gene_column="index")
+
+
+def test_cells_of_the_other_genome_are_counted_and_not_scored(cells, caplog):
+    is_mouse = np.arange(cells.n_obs) % 3 == 0
+    ambient = cells.X.copy()
+    ambient.data = np.random.default_rng(0).binomial(ambient.data.astype(int), 0.1).astype(np.float32)
+    human, mouse = (
+        sparse.diags(own * 1.0) @ cells.X + sparse.diags(~own * 1.0) @ ambient
+        for own in (~is_mouse, is_mouse)
+    )
+    names = [*("GRCh38_" + cells.var_names), *("mm10___" + cells.var_names.str.title())]
+    adata = anndata.AnnData(sparse.hstack([human, mouse], format="csr"), cells.obs, pd.DataFrame(index=names))
+    for genome, other in (("GRCh38", is_mouse), ("mm10", ~is_mouse)):
+        with caplog.at_level("INFO", "gpucycle"):
+            result = gpucycle.annotate(adata, genome=genome, block_size=100_000)
+        assert result.cells["cc_theta"].isna().tolist() == other.tolist()
+        assert (result.run["n_other_genome"], result.run["n_near_empty"]) == (other.sum(), 0)
+        assert f"{other.sum()} cells that belong mostly to another genome" in caplog.text

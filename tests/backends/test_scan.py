@@ -27,9 +27,9 @@ class Pieces:
 
 
 def scan(block, values=Values("counts"), counted=None):  # noqa: B008
-    plan = ScanPlan("atlas.zarr", "X", 0, values, counted, [Selection.of(COLUMNS, N_GENES)])
-    (rows,), totals, detected = cpu.scan(block, plan)
-    return rows, totals, detected
+    plan = ScanPlan("atlas.zarr", "X", 0, values, counted, None, [Selection.of(COLUMNS, N_GENES)])
+    (rows,) = cpu.scan(block, plan)
+    return rows, rows.totals, rows.detected
 
 
 def assert_scanned(scanned, dense, rtol=0):

@@ -64,7 +64,7 @@ def unknown_names(adata):
         (lambda adata: adata, ["--groupby", "Tisue"], ["'Tisue'", "Did you mean 'tissue'"]),
         (lambda adata: adata, ["--preset", "best"], ["'best'", "'tricycle'"]),
         (scaled, [], ["scaled", "counts"]),
-        (few_genes, [], ["too few reference genes", "all genes"]),
+        (few_genes, [], ["too few cell-cycle genes", "whole matrix"]),
         (unknown_names, [], ["XSP0000000", "Ensembl", "--gene-column"]),
     ],
 )

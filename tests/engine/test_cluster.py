@@ -7,6 +7,7 @@ import socket
 import time
 
 import anndata
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
@@ -71,7 +72,7 @@ def test_tasks_carry_paths_and_panels_stay_on_the_workers(client, stores, cells,
     assert len(blocks) > 5
     assert sum(len(pickle.dumps(block)) for block in blocks) < cells.X.data.nbytes / 100
     with Engine(atlas, scheduler=client, block_size=BLOCK) as engine:
-        panel = engine.scan([list(range(500))])
+        panel = engine.scan([np.arange(500)])
         homes = panel.map(lambda rows: (os.getpid(), float(rows.values.sum())))
         held = client.run_on_scheduler(
             lambda dask_scheduler: sum(ts.nbytes for ts in dask_scheduler.tasks.values())

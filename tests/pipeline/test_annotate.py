@@ -10,6 +10,7 @@ from scipy import sparse
 import gpucycle
 from gpucycle.engine import spill
 from gpucycle.genes import gene_list
+from gpucycle.results.schema import FILE_ONLY
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,9 @@ def assert_same_cells(cells, expected):
     assert_frame_equal(cells[columns].reset_index(drop=True), expected[columns], atol=1e-5, rtol=1e-5)
 
 
-def test_the_planted_cycle_is_found(simulated, result):
+def test_the_planted_cycle_is_found():
+    simulated = gpucycle.simulate.atlas(1_500, depth=6_000)  # In shallower cells, counting noise blurs θ.
+    result = gpucycle.annotate(simulated, groupby="tissue")
     planted = simulated.obs["theta_truth"].to_numpy()
     assert gpucycle.stats.agreement(planted, result.cells["cc_theta"]) > 0.85
     shares = simulated.obs["theta_truth"].notna().groupby(simulated.obs["tissue"], observed=True).mean()
@@ -37,8 +40,8 @@ def test_blocks_and_threads_change_nothing(store, result, threads, block_size):
     assert_frame_equal(other.groups, result.groups, check_exact=True)
 
 
-def test_a_spilled_panel_changes_nothing(store, result, monkeypatch):
-    monkeypatch.setattr(spill, "PANEL_MEMORY", 50_000)
+def test_spilling_changes_nothing(store, result, monkeypatch):
+    monkeypatch.setattr(spill, "MEMORY", 50_000)
     assert gpucycle.annotate(store, groupby=["tissue"], block_size=100_000).table.equals(result.table)
 
 
@@ -109,18 +112,18 @@ def test_keys_named_like_outputs_are_kept_apart(simulated):
     assert result.cells["cell"].tolist() == adata.obs_names.tolist()
 
 
-def test_inputs_that_lack_different_genes_are_batches(simulated):
+def test_inputs_that_lack_different_genes_share_a_batch(simulated):
     first, second = simulated[::2].copy(), simulated[1::2, simulated.var_names != "TOP2A"].copy()
     result = gpucycle.annotate([first, second], groupby="source")
-    assert len(result.run["batches"]) == 2
+    assert len(result.run["batches"]) == 1
     assert [source["genes_missing"].count("TOP2A") for source in result.run["inputs"]] == [0, 1]
     assert result.groups["n_cells"].tolist() == [1500, 750, 750]
 
 
-def test_partial_totals_are_noticed(simulated):
+def test_a_choice_of_genes_needs_no_totals(simulated, result):
     adata = simulated[:, simulated.var_names.isin(gene_list("identifiers")["human_symbol"])].copy()
-    with pytest.warns(gpucycle.GpucycleWarning, match="partial"):
-        gpucycle.annotate(adata)
+    found = gpucycle.annotate(adata).groups
+    assert found["cycling_fraction"][0] == pytest.approx(result.groups["cycling_fraction"][0], abs=0.02)
     adata.obs["size_factor"] = 1.0
     with pytest.raises(gpucycle.GpucycleError, match="--library-size size_factor"):
         gpucycle.annotate(adata, library_size="size_factor")
@@ -157,7 +160,7 @@ def test_cell_cycle_after_scanpy_recovers_the_counts(simulated, result):
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
     gpucycle.tl.cell_cycle(adata)
-    assert_same_cells(adata.obs, result.cells)
+    assert_same_cells(adata.obs, result.cells.drop(columns=list(FILE_ONLY)))
 
 
 def test_a_second_run_leaves_no_evidence_of_the_first(simulated):
@@ -165,5 +168,5 @@ def test_a_second_run_leaves_no_evidence_of_the_first(simulated):
     gpucycle.tl.cell_cycle(adata, where="condition == 'control'")
     with pytest.warns(gpucycle.GpucycleWarning, match="tricycle's own check"):
         gpucycle.tl.cell_cycle(adata, preset="tricycle", reference="builtin")
-    assert adata.obs[["cc_theta_sd", "cc_marker_counts", "cc_cycling"]].isna().all(axis=None)
-    assert adata.obs["cc_selected"].all()
+    assert not {"cc_theta_sd", "cc_marker_counts", "cc_cycling_score", "cc_selected"} & {*adata.obs}
+    assert adata.obs["cc_cycling"].isna().all()

@@ -65,11 +65,12 @@ def test_totals_that_scanpy_kept_mend_those_of_the_variable_genes(counts, expect
 
 
 @pytest.mark.parametrize("column", [1e6, np.nan, "many", "own"])
-def test_other_columns_of_that_name_are_passed_over(counts, column):
+def test_other_columns_of_that_name_are_passed_over(counts, expected, column):
     adata = some_genes(counts, 2_000)
     adata.obs["total_counts"] = adata.X.sum(axis=1).A1 if column == "own" else column
-    with pytest.warns(GpucycleWarning, match="may be partial"):
-        assert gpucycle.annotate(adata).run["totals_from"] is None
+    result = gpucycle.annotate(adata)
+    assert result.run["totals_from"] is None
+    assert (result.cells["cc_phase"] == expected["cc_phase"]).mean() > 0.97
 
 
 @pytest.mark.parametrize("options", [{"target": 1e6}, {}, {"log": True, "blur": 0.3}])
@@ -102,7 +103,8 @@ def test_binned_values_are_not_taken_for_counts(counts):
     adata.layers["X_binned"] = (adata.X * 5).ceil()
     assert gpucycle.annotate(adata).run["inputs"][0]["matrix"] == "X"
     adata.layers["detected"] = adata.X > 0
-    assert gpucycle.annotate(adata, layer="detected").run["inputs"][0]["values"] == "binary"
+    with pytest.warns(GpucycleWarning, match="only zeros and ones"):
+        assert gpucycle.annotate(adata, layer="detected").run["inputs"][0]["values"] == "binary"
 
 
 def test_a_layer_that_only_one_joined_set_had(counts, expected):
@@ -123,10 +125,15 @@ def test_a_small_joined_set_on_another_scale_is_refused(counts, most_logged):
         gpucycle.annotate(adata)
 
 
-@pytest.mark.parametrize("other", ["tian2019_celseq2_5cl", "baron2016_mouse"])
-def test_sets_joined_with_different_kinds_of_gene_name_are_refused(counts, real, other):
-    parts = [counts[:60], real(other)[:60]]
-    with pytest.raises(GpucycleError, match="two columns for most reference genes"):
+def test_a_join_of_ids_and_symbols_gives_what_its_sets_give(counts, real):
+    parts = [counts[:60], real("tian2019_celseq2_5cl")[:60]]
+    joined = gpucycle.annotate(anndata.concat(parts, join="outer", label="study")).cells
+    assert (joined["cc_phase"] == gpucycle.annotate(parts, batch="source").cells["cc_phase"]).mean() > 0.95
+
+
+def test_a_join_of_two_species_is_refused(counts, real):
+    parts = [counts[:60], real("baron2016_mouse")[:60]]
+    with pytest.raises(GpucycleError, match="joining data sets of two species"):
         gpucycle.annotate(anndata.concat(parts, join="outer"))
     assert gpucycle.annotate(parts).groups["n_scored"][0] == 120
 
@@ -169,6 +176,7 @@ def test_regroup_keeps_the_replicates_that_it_was_not_asked_to_change(simulated)
     assert regrouped.table["donor"].equals(result.table["donor"])
 
 
+@pytest.mark.filterwarnings("ignore:tricycle's own check")
 def test_a_reference_of_ids_with_seurats_headings(simulated, tmp_path):
     builtin, table = load_profile().as_reference(), gene_list("identifiers")
     ids = dict(zip(table["human_symbol"], table["human_ensembl"], strict=True))

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import gpucycle
-from gpucycle import GpucycleError, api
+from gpucycle import GpucycleError
+from gpucycle.pipeline import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v[23]")
 EVERYTHING = {"stages": True, "scores": True, "where": "donor != 'donor1'", "groupby": "tissue"}
@@ -82,14 +83,14 @@ def test_two_keys_stand_side_by_side(adata):
     assert "cc_b_stage" in adata.obs
 
 
-@pytest.mark.parametrize("moment", ["open_atlas", "prepare_inplace", "Engine"])
+@pytest.mark.parametrize("moment", ["open_counts", "prepare_inplace", "make_result"])
 @pytest.mark.parametrize("kind", ["h5ad", "zarr"])
 def test_an_input_that_is_replaced_during_the_run_is_not_written(tmp_path, adata, monkeypatch, kind, moment):
     """Even by cells of the same names, in files of the same size and date."""
     path = save(adata, tmp_path / f"a.{kind}")
     other = adata.copy()
     other.obs["cc_mine"] = 2.0
-    other, step = save(other, tmp_path / f"b.{kind}"), getattr(api, moment)
+    other, step = save(other, tmp_path / f"b.{kind}"), getattr(run, moment)
 
     def then_replace(*arguments, **options):
         done = step(*arguments, **options)
@@ -100,7 +101,7 @@ def test_an_input_that_is_replaced_during_the_run_is_not_written(tmp_path, adata
             os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
         return done
 
-    monkeypatch.setattr(api, moment, then_replace)
+    monkeypatch.setattr(run, moment, then_replace)
     with pytest.raises(GpucycleError, match="changed or replaced during the run"):
         gpucycle.annotate(path, inplace=True)
     assert "cc_theta" not in read(path).obs

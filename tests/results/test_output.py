@@ -13,6 +13,7 @@ from pandas.testing import assert_frame_equal
 import gpucycle
 from gpucycle.cli.terminal import show_table
 from gpucycle.results.csv import read_csv, write_csv
+from gpucycle.results.folder import FORMAT_VERSION
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,7 @@ def test_a_full_disk_changes_nothing(result, tmp_path, monkeypatch, earlier):
 def test_a_newer_result_is_refused(result, tmp_path):
     result.write(tmp_path, report=False)
     run = json.loads((tmp_path / "run.json").read_bytes())
-    (tmp_path / "run.json").write_text(json.dumps(run | {"format_version": 2}))
+    (tmp_path / "run.json").write_text(json.dumps(run | {"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(gpucycle.GpucycleError, match="newer"):
         gpucycle.read_result(tmp_path)
 
@@ -75,7 +76,7 @@ def test_a_newer_result_is_refused(result, tmp_path):
 def test_labels_stay_text_and_come_back(tmp_path_factory, labels):
     path = tmp_path_factory.mktemp("csv") / "table.csv"
     write_csv(path, {"=key": labels, "n": [-1.5] * len(labels)})
-    assert read_csv(path) == {"=key": labels, "n": ["-1.5"] * len(labels)}
+    assert read_csv(path.read_bytes()) == {"=key": labels, "n": ["-1.5"] * len(labels)}
     with path.open(encoding="utf-8", newline="") as file:
         assert not any(row[0].lstrip().startswith(tuple("=+-@")) for row in csv.reader(file))
 
