@@ -14,7 +14,7 @@ from gpucycle.errors import GpucycleError
 from gpucycle.io.files import open_files
 from gpucycle.io.formats import Contents, open_contents
 
-_SUFFIXES = re.compile(
+STORE_SUFFIXES = re.compile(
     r"([._-]matrix(?=\.mtx))?(\.(zarr|zip|h5ad|h5mu|h5|hdf5|loom|mtx|csv|tsv|txt|gz))+$", re.IGNORECASE
 )
 
@@ -74,7 +74,7 @@ def _parts(location: str) -> tuple[str, ...]:
 def _label_paths(locations: list[str]) -> list[str]:
     """Each input's file name, or the folders that tell it from the others of that name."""
     public = [redact(location) if "://" in location else location for location in locations]
-    paths = [_parts(_SUFFIXES.sub("", location)) for location in public]
+    paths = [_parts(STORE_SUFFIXES.sub("", location)) for location in public]
     by_name = defaultdict(list)
     for path in paths:
         by_name[path[-1]].append(path)

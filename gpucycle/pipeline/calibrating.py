@@ -100,10 +100,10 @@ class Earlier:
                 f"{self._name} has no calibration to reuse: it is from --preset tricycle, or from gpucycle "
                 "0.2.0 or earlier. Annotate its inputs again."
             )
-        if run["reference"] != method.reference:
+        if run["reference_checksum"] != method.checksum:
             raise GpucycleError(
-                f"{self._name} has the reference {run['reference']!r}, not {method.reference!r}. "
-                "Give the same --reference."
+                f"{self._name} has another reference ({run['reference']!r}, in gpucycle "
+                f"{run['versions']['gpucycle']}). Give the same --reference, or annotate its inputs again."
             )
         try:
             self._batches: list[dict[str, Any]] = [

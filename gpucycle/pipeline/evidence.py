@@ -27,6 +27,8 @@ class Method(NamedTuple):
     rules: Rules
     anchored: bool
     """Whether the reference says where the origin usually lies. If not, each batch is centred on its mean."""
+    checksum: str | None = None
+    """Of the reference's numbers. Two references may have one name, but their evidence does not mix."""
 
 
 class Loaded(NamedTuple):

@@ -84,8 +84,18 @@ class Groupings:
             *cross_codes([batch, caution, *(labels[key] for key in self.keys)], len(batch), selected)
         )
 
-    def add(self, finest: Finest, sums: groups.Sums, totals: NDArray[np.float64], context: Context) -> None:
-        """``totals`` has the total counts of each scored cell, and 0 for the others."""
+    def add(
+        self,
+        finest: Finest,
+        sums: groups.Sums,
+        totals: NDArray[np.float64],
+        context: Context,
+        weights: NDArray[np.floating] | None = None,
+    ) -> None:
+        """``totals`` has the total counts of each scored cell, and 0 for the others.
+
+        ``weights`` is ``cc_weight_found``. Without it, each cell has the weight of its batch.
+        """
         batch, caution = finest.keys[:, 0], finest.keys[:, 1]
         facts = [
             [own.get(name) or 0 for name in ("weight_found", "radius")] for own in (*context.batches, {})
@@ -95,9 +105,13 @@ class Groupings:
             sums[:, GroupSum.N_SCORED],
             sums[:, GroupSum.N_G1 : GroupSum.N_G2M + 1].sum(axis=1),
         )
-        total = np.bincount(finest.group + 1, np.rint(totals), len(sums) + 1)[1:].astype(np.int64)
+
+        def by_group(values: NDArray[np.floating]) -> groups.Sums:
+            return np.bincount(finest.group + 1, np.rint(values), len(sums) + 1)[1:].astype(np.int64)
+
+        found = weight * n_scored if weights is None else by_group(ONE * np.fmax(weights, 0))
         by_caution = n_scored[:, None] * (caution[:, None] == np.arange(len(context.cautions)))
-        sums = np.column_stack([sums, total, weight * n_scored, radius * n_placed, by_caution])
+        sums = np.column_stack([sums, by_group(totals), found, radius * n_placed, by_caution])
         for columns, table in zip(self._columns, self._sums, strict=True):
             table.add(finest.keys[:, columns], sums)
 

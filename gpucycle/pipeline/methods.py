@@ -5,6 +5,8 @@ This is the one place where ``--preset`` and ``--reference`` choose between them
 
 from __future__ import annotations
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -137,13 +139,19 @@ def protocol_of(species: str, values: str) -> str:
     return f"{species.removesuffix('-like')} {kind}"
 
 
+def default_method(profile: Profile) -> Method:
+    numbers = [profile.genes, profile.cycling.tolist(), profile.weights.tolist(), profile.centre]
+    checksum = hashlib.sha256(json.dumps(numbers).encode()).hexdigest()[:16]
+    return Method(DEFAULT, profile.name, default_rules(profile), not profile.given, checksum)
+
+
 class Default(Reading):
     finds_batches, totals_as_given = True, False
 
     def __init__(self, profile: Profile, reference: Reference | None = None) -> None:
         super().__init__(reference, np.count_nonzero(profile.waves, axis=1) > 0, exact=False)
         self.genes, self._profile, self._reference = profile.genes, profile, reference
-        self.method = Method(DEFAULT, profile.name, default_rules(profile), anchored=not profile.given)
+        self.method = default_method(profile)
         self.reduce = partial(_weigh, weighing=frames.weighing(profile))
 
     def check(self, source: Source) -> Match:

@@ -115,6 +115,7 @@ class Placed:
         of_unit, n_scored = batches.of_unit, gathered.n_scored
         origin, log_odds = np.array([own.origin for own in found]), np.array([own.log_odds for own in found])
         self._placing = tables.Placing(origin[of_unit], log_odds[of_unit], verdicts(gathered))
+        self._weight = gathered.weight.round(4).astype(np.float32)
         present = np.unique(gathered.caution[gathered.caution >= 0])
         self._caution = np.where(gathered.caution < 0, -1, np.searchsorted(present, gathered.caution))
         for number in present:
@@ -122,9 +123,7 @@ class Placed:
             warn(f"Figures are left blank for {n:,} cells, because {caution.label}. {caution.advice}")
         if n_foreign := gathered.record.get("n_other_genome"):
             logger.info("Not scored: %s cells that belong mostly to another genome", f"{n_foreign:,}")
-        weight = np.bincount(of_unit, n_scored * gathered.weight) / np.maximum(
-            np.bincount(of_unit, n_scored), 1
-        )
+        weight = np.bincount(of_unit, n_scored * self._weight) / np.maximum(np.bincount(of_unit, n_scored), 1)
         records = [
             {"batch": name, "labels": labels, **own._asdict(), "weight_found": round(share, 4)}
             for name, labels, own, share in zip(
@@ -173,7 +172,9 @@ class Placed:
         )
         theta = done.calls[tables.Call.THETA]
         scored = theta == theta
-        groupings.add(finest, done.sums, np.where(scored, totals, 0), self.context)
+        weights = np.where(scored, self._weight[np.append(local.numbers, -1)][local.unit], np.float32(np.nan))
+        stored = weights if method.name == schema.DEFAULT else None
+        groupings.add(finest, done.sums, np.where(scored, totals, 0), self.context, stored)
 
         active = (
             (theta > WINDOW[0]) & (theta < WINDOW[1]) if method.name == schema.PUBLISHED else done.phase > 1
@@ -182,6 +183,7 @@ class Placed:
             **{name: done.calls[row] for name, row in schema.CALLS.items()},
             **{name: done.evidence[row] for name, row in schema.EVIDENCE.items()},
             schema.TOTAL: totals,
+            schema.WEIGHT: weights,
             schema.PHASE: Labels(done.phase, PHASES),
             schema.PROLIFERATING: np.minimum(done.phase, active, dtype=np.int8),
         }

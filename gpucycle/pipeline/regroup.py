@@ -61,9 +61,7 @@ def stored_sums(cells: pa.Table, method: str, group: Codes, n_groups: int) -> ND
 
 
 def _numbers(cells: pa.Table, name: str) -> NDArray[np.float64]:
-    kind = cells[name].type
-    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind)):
-        raise GpucycleError(f"The column {name!r} has been changed to {kind}. Restore it, or annotate again.")
+    schema.check_type(name, cells[name].type)
     return to_numpy(cells[name].cast(pa.float64()), np.float64, np.nan)
 
 
@@ -84,14 +82,16 @@ def add_stored(groupings: Groupings, cells: pa.Table, labels: Mapping[str, Codes
     )
     finest = groupings.finest(batch, codes(schema.CAUTION, context.cautions, -1), labels, selected)
     totals = np.where(np.isnan(_numbers(cells, "cc_theta")), 0, _numbers(cells, schema.TOTAL))
-    groupings.add(finest, stored_sums(cells, context.method, finest.group, len(finest.keys)), totals, context)
+    weights = _numbers(cells, schema.WEIGHT) if schema.WEIGHT in cells.column_names else None
+    sums = stored_sums(cells, context.method, finest.group, len(finest.keys))
+    groupings.add(finest, sums, totals, context, weights)
 
 
 def context_of(result: Result) -> Context:
     """Also checks that the result has the columns that its groups need."""
     run = result.run
-    optional = {schema.SELECTED: run["parameters"]["where"], schema.CAUTION: run.get("cautions")}
-    result.require([*summed_columns(run["method"]), *(name for name, needed in optional.items() if needed)])
+    batched = len(run["batches"]) > 1 and "labels" in run["batches"][0]  # Format 1 has neither.
+    result.require([*summed_columns(run["method"]), *result.qualifiers, *[schema.BATCH] * batched])
     return Context(run["method"], run["batches"], run.get("cautions", []))
 
 

@@ -104,6 +104,8 @@ def annotate(inputs: object, options: Options, outputs: Outputs) -> Result:
                 "n_cells": placing.cells.n_cells,
                 "method": method.name,
                 "reference": method.reference,
+                "reference_checksum": method.checksum,
+                "anchored": method.anchored,
                 **gathered.record,
                 "batches": _batches(placed, groupings),
                 "phase_cuts": dict(zip((*PHASES[2:], PHASES[1]), method.rules.cuts, strict=True)),

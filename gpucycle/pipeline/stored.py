@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,11 +22,11 @@ from gpucycle.io.frames import ALL, Frame
 from gpucycle.io.types import Labels
 from gpucycle.model.cautions import CAUTIONS
 from gpucycle.model.profile import load_profile
-from gpucycle.model.rules import default_rules, given_rules
+from gpucycle.model.rules import given_rules
 from gpucycle.pipeline.evidence import Gathered, Loaded, Method
-from gpucycle.pipeline.methods import protocol_of
+from gpucycle.pipeline.methods import default_method, protocol_of
 from gpucycle.pipeline.options import ABOUT_COUNTS, Options
-from gpucycle.pipeline.units import Local, Units
+from gpucycle.pipeline.units import PROTOCOL, Local, Units
 from gpucycle.results import schema
 from gpucycle.results.reading import is_result, open_result
 from gpucycle.results.result import Result
@@ -42,6 +42,8 @@ class _Part(NamedTuple):
     label: str
     run: dict[str, Any]
     frame: Frame
+    labels: Sequence[str] = ()
+    """The columns that its result has kept."""
 
 
 class Joined:
@@ -59,14 +61,7 @@ class Joined:
             raise GpucycleError(f"A result's evidence is fixed. Leave out --{named[0].replace('_', '-')}.")
         parts = each(lambda own: _open(own, annotate), listed, lambda own: own.label)
         self._inputs = _relabelled(parts, by_input=not isinstance(inputs, Mapping))
-        references = {part.run["reference"] for part in parts}
-        if len(references) > 1:
-            raise GpucycleError(
-                f"The results have different references, {listing(references)}. Join those of one."
-            )
-        builtin = (reference := references.pop()) == "builtin"
-        rules = default_rules(load_profile().used()) if builtin else given_rules(parts[0].run["stretch"])
-        self.method = Method(schema.DEFAULT, reference, rules, anchored=builtin)
+        self.method = _method_of(parts)
         self._labels = [part.label for part in parts]
         self._runs, self.sizes = [part.run for part in parts], [part.frame.length for part in parts]
 
@@ -78,9 +73,8 @@ class Joined:
         several = any(len(own) > 1 for own in self._inputs)
         self.keys = [*["source"] * several, *({schema.CAUTION} & self._names())]
         """The columns that tell units apart, beside the batches."""
-        self.labels = [
-            key for key in self.cells.columns() if key in self._names() and not key.startswith("cc_")
-        ]
+        kept = {key for part in parts for key in part.labels}
+        self.labels = [key for key in self.cells.columns() if key in kept]
         self._starts = np.cumsum([0, *self.sizes])
         self.selected: Condition | None = (
             self._selected if schema.SELECTED in self._names() else self.cells.where
@@ -114,10 +108,12 @@ class Joined:
     def gather(self, workers: Workers, units: Units) -> Gathered:
         """Each step reads the evidence again, on the driver, so that none is kept."""
 
-        def count(block: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        def count(block: int) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[Any]]:
             unit, numbers = units.of(span := units.spans[block])
-            scored = np.isfinite(self._read("cc_evidence_sd", span.cells, np.float32, np.nan))
-            return numbers, np.bincount(unit[scored & (unit >= 0)], minlength=len(numbers))
+            weights = self._read(schema.WEIGHT, span.cells, np.float64, np.nan)
+            scored = np.isfinite(weights) & (unit >= 0)
+            own, n = unit[scored], len(numbers)
+            return numbers, np.bincount(own, minlength=n), np.bincount(own, weights[scored], n)
 
         def call(block: int, local: Local, function: Callable[..., T], *arguments: object) -> T:
             cells = units.spans[block].cells
@@ -129,16 +125,17 @@ class Joined:
                 load_backend(workers.device.kind), Loaded(PerCell(values, unit), totals), *arguments
             )
 
-        n_scored = np.zeros(len(units), np.int64)
-        for numbers, counts in workers.stream(count, range(len(units.spans))):
+        n_scored, weight = np.zeros(len(units), np.int64), np.zeros(len(units))
+        for numbers, counts, weights in workers.stream(count, range(len(units.spans))):
             n_scored[numbers] += counts
+            weight[numbers] += weights
+        weight /= np.maximum(n_scored, 1)
         if not n_scored.any():
             raise GpucycleError("No selected cell was scored in these results. Check --where.")
         codes = {caution.label: code for code, caution in enumerate(CAUTIONS)}
         if strange := {own.get(schema.CAUTION) for own in units.labels} - {None, *codes}:
             raise GpucycleError(f"cc_caution has been changed: {listing(strange)} is not one of its labels.")
         caution = np.array([codes.get(own.get(schema.CAUTION) or "", -1) for own in units.labels], np.int32)
-        weight = np.array([own["weight_found"] for own in self._inputs_of(units)])
         record = {
             "inputs": [own for inputs in self._inputs for own in inputs],
             **{name: sum(run[name] for run in self._runs) for name in ("n_near_empty", "n_other_genome")},
@@ -148,19 +145,41 @@ class Joined:
         return Gathered(workers, self.method, units.spans, call, n_scored, weight, caution, record)
 
 
+def _method_of(parts: list[_Part]) -> Method:
+    run, builtin = parts[0].run, default_method(load_profile().used())
+    if others := [
+        part.label for part in parts if part.run["reference_checksum"] != run["reference_checksum"]
+    ]:
+        raise GpucycleError(
+            f"{parts[0].label!r} and {listing(others)} have different references. Annotate all their inputs "
+            "with one --reference, and one version of gpucycle."
+        )
+    if run["anchored"] and run["reference_checksum"] != builtin.checksum:
+        raise GpucycleError(
+            f"These results have the built-in reference of gpucycle {run['versions']['gpucycle']}, which has "
+            "changed since. Annotate their inputs again."
+        )
+    rules = builtin.rules if run["anchored"] else given_rules(run["stretch"])
+    return Method(schema.DEFAULT, run["reference"], rules, run["anchored"], run["reference_checksum"])
+
+
 def _open(own: Input, annotate: Callable[[object], tuple[Result, Frame]]) -> _Part:
     if not is_result(own.given):
         result, obs = annotate(own.given)
         columns = {name: read for name, read in result.frame().columns.items() if name.startswith("cc_")}
-        return _Part(own.label, result.run, replace(obs, columns=obs.columns | columns))
+        labels = {name: read for name, read in obs.columns.items() if not name.startswith("cc_")}
+        return _Part(own.label, result.run, replace(obs, columns=labels | columns))
     result = own.given if isinstance(own.given, Result) else open_result(str(own.given))
     if result.run["method"] != schema.DEFAULT:
         raise GpucycleError(
             f"{own.location or 'A result'} has no evidence to join: it is from --preset tricycle, or from "
             "gpucycle 0.2.0 or earlier. Annotate its inputs again, or use `gpucycle regroup`."
         )
-    result.require([*schema.EVIDENCE, schema.TOTAL])
-    return _Part(own.label, result.run, result.frame())
+    result.require([*schema.EVIDENCE, schema.TOTAL, *result.qualifiers])
+    keys = [key for key in result.run["batches"][0]["labels"] if key != PROTOCOL]
+    result.require(schema.free_name(key, ["cell"]) for key in keys)
+    frame = result.frame()
+    return _Part(own.label, result.run, frame, [name for name in frame.columns if not name.startswith("cc_")])
 
 
 def _with_cautions(frame: Frame) -> Frame:

@@ -63,7 +63,9 @@ class Batches(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [" / ".join(value or "(no label)" for value in own.values()) or "all" for own in self.labels]
+        """Each batch's labels in a row. Those that would read alike are numbered."""
+        names = [" / ".join(value or "(no label)" for value in own.values()) or "all" for own in self.labels]
+        return names if len(set(names)) == len(names) else [f"{k}: {name}" for k, name in enumerate(names, 1)]
 
 
 class Units:

@@ -51,8 +51,11 @@ def batches_of(run: Mapping[str, Any]) -> Parts:
     return Parts(
         _BATCH,
         lambda part: batches[part]["batch"],
-        *map(column, ("n_scored", "n_cycling", "mean_counts", "weight_found")),
-        (column("mean_x") + 1j * column("mean_y")) * (1 / column("radius")),
+        column("n_scored"),
+        column("n_cycling"),
+        column("mean_counts"),
+        column("weight_found"),
+        _offset(column, column("radius")),
     )
 
 
@@ -72,5 +75,9 @@ def groups_of(table: GroupTable, batches: Sequence[Mapping[str, Any]]) -> Parts:
         column("n_scored") * (1 - np.nan_to_num(column("fraction_G0"))),
         column("mean_counts"),
         column("weight_found"),
-        (column("mean_x") + 1j * column("mean_y")) * (1 / radius),
+        _offset(column, radius),
     )
+
+
+def _offset(column: Callable[[str], Floats], radius: Floats | float) -> NDArray[np.complex128]:
+    return np.asarray(column("mean_x") / radius + 1j * (column("mean_y") / radius), complex)

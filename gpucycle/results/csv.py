@@ -36,6 +36,8 @@ def read_csv(content: bytes) -> dict[str, list[str | None]]:
         [_text(field) for field in row]
         for row in csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
     ]
+    if len({len(row) for row in rows if any(row)}) > 1:
+        raise ValueError("its rows differ in their number of commas")
     return {str(name): values for name, *values in zip(*filter(any, rows), strict=True)}
 
 

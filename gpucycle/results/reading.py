@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import csv
 import os
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpucycle.atlas.inputs import STORE_SUFFIXES
+from gpucycle.credentials import redact
 from gpucycle.errors import GpucycleError, listing
 from gpucycle.io.files import open_files
 from gpucycle.io.write.places import Url
@@ -31,7 +33,11 @@ _NEEDED: dict[str, Any] = {
     **{key: [] for key in ("n_cells", "reference", "totals_from", "warnings", "seconds", "method")},
 }
 """The keys of ``run.json``, and those of each one's object or objects."""
-_NEEDED_BY_DEFAULT = ("phase_cuts", "stretch", "n_near_empty", "n_other_genome")
+_NEEDED_BY_DEFAULT: dict[str, list[str]] = {
+    "batches": [*_NEEDED["batches"], "labels", "radius", "cycling_fraction", "n_cycling", "weight_found"],
+    **{key: [] for key in ("phase_cuts", "stretch", "cautions", "reference_checksum", "anchored")},
+    **{key: [] for key in ("n_near_empty", "n_other_genome")},
+}
 
 
 def read_result(out: PathLike) -> Result:
@@ -60,10 +66,10 @@ def is_result(given: object) -> bool:
     if not isinstance(given, str | os.PathLike):
         return isinstance(given, Result)
     folder = result_folder(given)
-    if isinstance(folder, Url) and ("?" in folder or PurePosixPath(folder).suffix):
+    if isinstance(folder, Url) and STORE_SUFFIXES.search(redact(str(folder))):
         return False  # The address of a store is not worth a request.
     try:
-        return b'"gpucycle-result"' in _content(given, RUN)
+        return b'"gpucycle' in _content(given, RUN)
     except GpucycleError:
         return False
 
@@ -90,8 +96,8 @@ def _run_and_labels(out: PathLike) -> tuple[dict[str, Any], dict[str, str]]:
         )
     if run["format_version"] == 1:
         run["method"] = schema.MIXTURE if "phase_cuts" in run or "n_near_empty" in run else schema.PUBLISHED
-    missing = [key for key in _NEEDED_BY_DEFAULT if run.get("method") == schema.DEFAULT and key not in run]
-    for key, inner in _NEEDED.items():
+    missing = []
+    for key, inner in (_NEEDED | (_NEEDED_BY_DEFAULT if run.get("method") == schema.DEFAULT else {})).items():
         objects = run[key] if isinstance(run.get(key), list) else [run.get(key)]
         lacking = [
             name for name in inner if not all(isinstance(own, dict) and name in own for own in objects)
@@ -126,7 +132,13 @@ def _groups(text: dict[str, list[str | None]], run: dict[str, Any]) -> dict[str,
     keys = list(
         dict.fromkeys(schema.free_name(key, own) for keys in run["parameters"]["groupby"] for key in keys)
     )
-    needed = ["groupby", *keys, *schema.GROUP_FIGURES, *["caution"] * (run["method"] == schema.DEFAULT)]
+    needed = [
+        "groupby",
+        *keys,
+        *schema.GROUP_FIGURES,
+        *["n_replicates"] * bool(run["parameters"]["replicate"]),
+    ]
+    needed += schema.GROUP_EXTRAS[1:] if run["method"] == schema.DEFAULT else ()
     if missing := [name for name in needed if name not in text]:
         raise ValueError(f"it has no column {listing(missing, 4)}")
     if strange := {str(name) for name in text["groupby"]} - {*tables}:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +28,17 @@ from gpucycle.progress import Stopwatch
 from gpucycle.results.columns import ROWS, Column, from_arrow, write_parquet
 from gpucycle.results.csv import write_csv
 from gpucycle.results.folder import write_run, writing
-from gpucycle.results.schema import CELLS, GROUPS, PHASE, as_phases
+from gpucycle.results.schema import (
+    CAUTION,
+    CELLS,
+    DEFAULT,
+    GROUPS,
+    PHASE,
+    SELECTED,
+    WEIGHT,
+    as_phases,
+    check_type,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,7 +70,8 @@ class SavedCells:
         local = tempfile.TemporaryFile(prefix="gpucycle-")  # noqa: SIM115 (it lasts as long as the result)
         with open_files(self._where).open(CELLS) as remote:
             copyfileobj(remote, local, _SMALL)
-        return pa.PythonFile(local, "r")
+        weakref.finalize(source := pa.PythonFile(local, "r"), local.close)
+        return source
 
 
 class Result:
@@ -96,7 +108,19 @@ class Result:
                     f"{self._cells.name} has {n_rows:,} rows, but the result has {self.run['n_cells']:,} "
                     "cells. Restore the file, or annotate again. To select cells, use --where."
                 )
+            for field in file.schema_arrow:
+                check_type(field.name, field.type)
             return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+
+    @property
+    def qualifiers(self) -> list[str]:
+        """The columns that say which cells count in a figure, and how well they were measured."""
+        needed = {
+            SELECTED: self.group_columns["n_cells"][0] < self.run["n_cells"],
+            CAUTION: self.run.get("cautions"),
+            WEIGHT: self.run["method"] == DEFAULT,
+        }
+        return [name for name, is_needed in needed.items() if is_needed]
 
     def require(self, names: Iterable[str]) -> None:
         """Refuse a result that has lost any of these columns."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 import numpy as np
+import pyarrow as pa
 
 from gpucycle.backends.tables import Call, Evidence
 from gpucycle.errors import GpucycleError, listing
@@ -33,12 +34,13 @@ EVIDENCE = {
     "cc_evidence_sd": Evidence.ERROR,
 }
 TOTAL, PHASE, PROLIFERATING = "cc_total_counts", "cc_phase", "cc_proliferating"
+WEIGHT = "cc_weight_found"
 BATCH, CAUTION, SELECTED = "cc_batch", "cc_caution", "cc_selected"
 
 _ALWAYS = ("cc_theta", "cc_x", "cc_y", TOTAL, "cc_cycling", PHASE, PROLIFERATING)
 _MARKED = (*_ALWAYS, "cc_theta_sd", "cc_marker_counts", "cc_marker_expected")
-FILE_ONLY = ("cc_evidence_x", "cc_evidence_y", "cc_evidence_sd")
-"""These serve only to join and recalibrate results, and are left out of an AnnData."""
+FILE_ONLY = ("cc_evidence_x", "cc_evidence_y", "cc_evidence_sd", WEIGHT)
+"""These serve only to join, recalibrate and regroup results, and are left out of an AnnData."""
 CELL_COLUMNS = {
     PUBLISHED: _ALWAYS,
     MIXTURE: _MARKED,
@@ -78,6 +80,13 @@ GROUP_COLUMNS = ("groupby", *GROUP_FIGURES, *GROUP_EXTRAS)
 def free_name(key: str, taken: Collection[str]) -> str:
     """The name of a user's column in an output table that has columns of its own."""
     return f"obs_{key}" if key in taken or key.startswith("cc_") else key
+
+
+def check_type(name: str, kind: pa.DataType) -> None:
+    """Refuse a column of numbers or of booleans that has been saved as something else, such as text."""
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
+    if name in (*CALLS, *EVIDENCE, TOTAL, WEIGHT, SELECTED) and not any(test(kind) for test in tests):
+        raise GpucycleError(f"The column {name!r} has been changed to {kind}. Restore it, or annotate again.")
 
 
 def as_phases(labels: Labels) -> Labels:

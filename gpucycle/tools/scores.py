@@ -75,7 +75,8 @@ def _expression(
 
 def _block_expression(names: Sequence[str], rows: Rows, *arrays: NDArray[Any]) -> NDArray[np.int64]:
     per_cell = dict(zip(names, arrays, strict=True))
-    sizes = np.where(per_cell.get("selected", True), per_cell.get("sizes", rows.totals), 0)
+    whole: NDArray[np.float64] = per_cell.get("sizes", np.asarray(rows.totals))
+    sizes = np.where(per_cell.get("selected", True), whole, 0)
     return _sum_levels(rows.indptr, rows.slots, rows.values, sizes.astype(np.float64), rows.n_slots)
 
 

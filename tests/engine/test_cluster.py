@@ -128,3 +128,17 @@ def test_no_scheduler_or_no_workers(cells, monkeypatch):
         pytest.raises(GpucycleError, match="has no workers"),
     ):
         gpucycle.annotate(cells, scheduler=empty.scheduler_address)
+
+
+@pytest.mark.filterwarnings("ignore:tricycle's own check")
+@pytest.mark.parametrize(
+    "method", [{"control": "condition == 'control'"}, {"preset": "tricycle", "reference": "builtin"}], ids=str
+)
+def test_workers_change_no_bit_of_a_result(client, stores, method):
+    client.wait_for_workers(2)
+    options = {"groupby": "tissue", "batch": "cell_type", "where": "tissue != 'liver'", **method}
+    found = gpucycle.annotate(stores / "a.zarr", scheduler=client, block_size=BLOCK, **options)
+    local = gpucycle.annotate(stores / "a.zarr", **options)
+    assert found.table.equals(local.table)
+    assert found.groups.equals(local.groups)
+    assert found.run["batches"] == local.run["batches"]

@@ -40,6 +40,9 @@ def test_each_layout_gives_the_same_theta_and_groups(cells, expected, layout, tm
     result = gpucycle.annotate(saved, groupby=["tissue"], block_size=60_000, **options)
     assert result.cells["cell"].tolist() == cells.obs_names.tolist()
     assert result.cells["cc_theta"].notna().all()
+    if layout == "annbatch":  # Each of its stores works out which of its own silent genes were dropped.
+        parts = result.cells.groupby("source", observed=True).indices.values()
+        expected = gpucycle.annotate([cells[part].copy() for part in parts], groupby=["tissue"])
     np.testing.assert_allclose(result.cells["cc_theta"], expected.cells["cc_theta"], atol=1e-5)
     np.testing.assert_array_equal(result.cells["cc_total_counts"], expected.cells["cc_total_counts"])
     assert_frame_equal(result.groups, expected.groups, atol=1e-6)

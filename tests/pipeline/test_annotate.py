@@ -10,7 +10,6 @@ from scipy import sparse
 import gpucycle
 from gpucycle.engine import spill
 from gpucycle.genes import gene_list
-from gpucycle.results.schema import FILE_ONLY
 
 
 @pytest.fixture(scope="module")
@@ -153,14 +152,14 @@ def test_cell_cycle_copies_and_renames(simulated):
         gpucycle.tl.cell_cycle(simulated, layer="counts", use_raw=True)
 
 
-def test_cell_cycle_after_scanpy_recovers_the_counts(simulated, result):
+def test_cell_cycle_after_scanpy_recovers_the_counts(simulated):
     import scanpy as sc
 
     adata = simulated.copy()
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
     gpucycle.tl.cell_cycle(adata)
-    assert_same_cells(adata.obs, result.cells.drop(columns=list(FILE_ONLY)))
+    assert_same_cells(adata.obs, gpucycle.tl.cell_cycle(simulated, copy=True).obs.reset_index(drop=True))
 
 
 def test_a_second_run_leaves_no_evidence_of_the_first(simulated):

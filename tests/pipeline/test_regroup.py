@@ -8,6 +8,8 @@ import gpucycle
 from gpucycle import GpucycleError
 from gpucycle.cli import app
 
+pytestmark = pytest.mark.filterwarnings("ignore:tricycle's own check")
+
 
 def command(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
@@ -72,3 +74,22 @@ def test_inputs_that_share_barcodes(cells, assert_same):
     assert_same(found, gpucycle.annotate(parts, groupby="source,donor"))
     with pytest.raises(GpucycleError, match="repeats"):
         gpucycle.regroup(result, obs=table.drop(columns="sample"), groupby="donor")
+
+
+@pytest.mark.filterwarnings("ignore:Figures are left blank", "ignore:The column '(in_tissue|array_)")
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"batch": "none", "where": "tissue != 'liver'"}, {"preset": "tricycle", "reference": "builtin"}],
+    ids=str,
+)
+def test_every_column_of_the_groups_is_as_annotate_writes_it(samples, tmp_path, options):
+    options, groupby = options | {"replicate": "donor", "report": False}, ["source,cell_type", "tissue"]
+    gpucycle.annotate(samples, out=tmp_path / "first", **options)
+    table = pd.concat([own.obs[["cell_type", "tissue"]] for own in samples.values()])
+    gpucycle.regroup(tmp_path / "first", obs=table, groupby=groupby, out=tmp_path / "first")
+    gpucycle.annotate(samples, groupby=groupby, out=tmp_path / "second", **options)
+    found, wanted = (
+        sorted((tmp_path / name / "groups.csv").read_text("utf-8").splitlines())
+        for name in ("first", "second")
+    )
+    assert found == wanted

@@ -5,10 +5,13 @@ import re
 import subprocess
 import sys
 
+import anndata
 import numpy as np
 import pytest
 
 import gpucycle
+from gpucycle.model import cautions
+from gpucycle.model.profile import load_profile
 from gpucycle.pl._ranking import group_tables
 from gpucycle.report import write_report
 from gpucycle.report._checks import check_run
@@ -168,3 +171,96 @@ def test_the_command_refuses_a_folder_that_is_no_result(tmp_path):
     assert done.returncode == 1
     assert "not a whole result" in done.stderr
     assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def checks(result):
+    tables = group_tables(result.group_columns, result.run["parameters"]["groupby"])
+    return {check.name: check for check in check_run(result.run, len(result.table), tables)}
+
+
+def test_a_shallow_or_poorly_measured_group_is_named(atlas):
+    shallow, narrow = atlas[:200].copy(), atlas[200:400, ~atlas.var_names.isin(cycle_genes()[100:])].copy()
+    shallow.X.data = np.random.default_rng(0).binomial(shallow.X.data.astype(int), 0.12).astype(np.float32)
+    inputs = {"shallow": shallow, "narrow": narrow, "fine": atlas[400:].copy()}
+    for options, noun in (({"groupby": "source"}, "group by source"), ({"batch": "source"}, "batch")):
+        found = checks(gpucycle.annotate(inputs, **options))
+        assert (found["Depth"].verdict, found["Genes"].verdict) == ("caution", "caution")
+        assert re.search(rf"in 1 {noun}: shallow \(\d+\)\.", found["Depth"].text)
+        assert re.search(rf"in 1 {noun}: narrow \(\d+%\)\.", found["Genes"].text)
+
+
+def cycle_genes():
+    return load_profile().as_reference().genes
+
+
+def test_a_batch_with_few_cycling_cells_is_named(atlas):
+    origin = checks(gpucycle.annotate(atlas, batch="tissue"))["Origin"]
+    assert origin.verdict == "note"
+    assert "cerebellum" in origin.text
+    assert "thymus" not in origin.text
+
+
+def test_cycling_cells_to_one_side_are_an_arrest_or_an_offset(atlas, result, words):
+    assert checks(result)["Calibration"].verdict == "good"
+    adata = atlas.copy()
+    halted = adata.obs["theta_truth"].between(1.1 * np.pi, 1.5 * np.pi)
+    adata.obs["arm"] = np.where(halted, "drug", "vehicle")
+    text = words(gpucycle.annotate(adata, groupby="arm"))
+    assert "look at: calibration" in text
+    assert "in 1 group by arm: drug (towards G2/M). Either they are arrested there, or their protocol" in text
+    alone = checks(gpucycle.annotate(adata[halted].copy()))["Calibration"]
+    assert "in the whole input (towards G2/M)" in alone.text
+    controlled = gpucycle.annotate(adata, groupby="arm", control="arm == 'vehicle'")
+    assert checks(controlled)["Calibration"].verdict == "note"
+
+
+def spots(adata):
+    adata.obs["assay"] = "Visium Spatial Gene Expression"
+    return adata
+
+
+BLANK = {
+    cautions.SPOTS: spots,
+    cautions.BINARY: lambda adata: anndata.AnnData((adata.X > 0).astype(np.float32), adata.obs, adata.var),
+    cautions.FEW_CYCLE_GENES: lambda adata: adata[:, ~adata.var_names.isin(cycle_genes()[6:])].copy(),
+    cautions.NO_SIZE: lambda adata: adata[
+        :, adata.var_names.isin(cycle_genes()) | adata.var_names.str.match("GENE")
+    ].copy(),
+}
+
+
+@pytest.mark.parametrize("caution", BLANK, ids=lambda caution: caution.label)
+def test_blank_figures_are_explained(atlas, words, caution):
+    blank, groupby = BLANK[caution](atlas[:600].copy()), ["tissue", "tissue,condition"]
+    with pytest.warns(gpucycle.GpucycleWarning, match=caution.label):
+        result = gpucycle.annotate(blank, groupby=groupby)
+    text = words(result)
+    assert "These data cannot give a proliferative index" in text
+    assert text.count(caution.advice) == 1
+    assert f"left blank because {caution.label}." in text
+    assert f"[1] {caution.label.capitalize()}." in text
+    assert ("Cells by their call" in text) == (caution is cautions.NO_SIZE)
+
+    rest = atlas[600:].copy()
+    rest.obs[list(blank.obs.columns.difference(rest.obs.columns))] = "other"
+    with pytest.warns(gpucycle.GpucycleWarning, match=caution.label):
+        result = gpucycle.annotate({"blank": blank, "rest": rest}, groupby=["source", "source,condition"])
+    text = words(result)
+    assert "Of the cells whose figures are not blank" in text
+    assert f"left blank where {caution.label}." in text
+
+
+@pytest.mark.filterwarnings("ignore:tricycle.s own check")
+def test_a_species_without_orthologs_is_reported_under_the_method_that_ran(atlas, words):
+    axes, adata = load_profile().as_reference(), atlas.copy()
+    names = {name: f"XSP{number:06}" for number, name in enumerate(adata.var_names)}
+    adata.var_names = list(names.values())
+    reference = gpucycle.Reference("mine", [names[gene] for gene in axes.genes], axes.weights)
+    with pytest.warns(gpucycle.GpucycleWarning, match="every cell is taken to cycle"):
+        result = gpucycle.annotate(adata, reference=reference, groupby="tissue")
+    published = gpucycle.annotate(adata, reference=reference, preset="tricycle")
+    assert (result.run["method"], result.run["parameters"]["preset"]) == ("tricycle", "default")
+    assert result.run["diagnostics"] == published.run["diagnostics"]
+    text = words(result)
+    assert "overstates the index" in text
+    assert "G0" not in text

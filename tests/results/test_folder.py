@@ -149,6 +149,19 @@ def test_a_result_goes_to_a_bucket(s3, tmp_path, monkeypatch, store):
     assert remote | {"run.json": b""} == local | {"run.json": b"", "notes": b"mine"}
 
 
+def test_a_result_in_a_bucket_is_regrouped_reported_and_joined_there(s3, store, tmp_path):
+    for out in ("s3://results/kept", tmp_path):
+        for command in (
+            ["annotate", store, "-o", out, "--groupby", "tissue,donor", "--no-report"],
+            ["regroup", out, "--groupby", "donor", "--no-report"],
+            ["report", out],
+            ["annotate", out, "-o", out, "--groupby", "tissue"],
+        ):
+            done = gpucycle(*command)
+            assert done.exit_code == 0, done.output
+    assert stored(s3, "results/kept")["groups.csv"] == (tmp_path / "groups.csv").read_bytes()
+
+
 @pytest.mark.parametrize("step", ["put_file", "mv"])
 @pytest.mark.parametrize("name", ["both", "run.json"])
 def test_a_broken_upload_leaves_no_mixture_and_stops_no_rerun(s3, monkeypatch, step, name):

@@ -1,0 +1,128 @@
+"""Automatic batches, ``--batch``, ``--control`` and ``--calibration`` as interfaces."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from pandas.testing import assert_frame_equal
+
+import gpucycle
+from gpucycle import GpucycleError, GpucycleWarning
+from gpucycle.cli import app
+
+CONTROL = "condition == 'control'"
+
+
+@pytest.fixture
+def adata(samples):
+    return samples["a"].copy()
+
+
+def batches(result, field="origin"):
+    return {batch["batch"]: batch[field] for batch in result.run["batches"]}
+
+
+@pytest.mark.parametrize("name", ["dataset_id", "assay", "Study", "batch"])
+def test_studies_are_calibrated_apart_and_the_log_says_so(adata, caplog, name):
+    adata.obs = adata.obs.rename(columns={"study": name})
+    with caplog.at_level("INFO", "gpucycle"):
+        result = gpucycle.annotate(adata)
+    assert f"Calibrating 2 batches apart, by {name}. --batch overrules." in caplog.messages
+    assert batches(result, "labels") == {"one": {name: "one"}, "two": {name: "two"}}
+    assert result.cells["cc_batch"].tolist() == adata.obs[name].tolist()
+    assert batches(result)["one"] == batches(gpucycle.annotate(adata[::2].copy()))["all"]
+
+
+def test_batch_overrules(adata, caplog):
+    with caplog.at_level("INFO", "gpucycle"):
+        together, chosen = (gpucycle.annotate(adata, batch=key) for key in ("none", "condition"))
+    assert (list(batches(together)), list(batches(chosen))) == (["all"], ["control", "treated"])
+    assert "cc_batch" not in together.names
+    assert "apart" not in caplog.text
+    adata.obs["none"] = adata.obs["condition"]
+    assert batches(gpucycle.annotate(adata, batch="none")) == batches(chosen)
+
+
+def test_cells_without_a_study_are_a_batch(adata):
+    adata.obs["study"] = np.resize(np.array(["one", None], object), adata.n_obs)
+    result = gpucycle.annotate(adata)
+    assert list(batches(result)) == ["one", "(no label)"]
+    assert result.groups["n_scored"][0] == sum(batches(result, "n_scored").values()) == 695
+
+
+def test_batches_whose_labels_read_alike_stay_apart(adata):
+    adata.obs["study"], adata.obs["batch"] = (np.resize(own, 700) for own in (["a / b", "a"], ["c", "b / c"]))
+    assert gpucycle.annotate(adata).cells["cc_batch"].nunique() == 2
+
+
+def test_only_the_controls_calibrate(adata):
+    result = gpucycle.annotate(adata, control=CONTROL)
+    assert result.run["parameters"]["control"] == CONTROL
+    alone = gpucycle.annotate(adata, where=CONTROL)
+    assert batches(result, "n_cycling") == pytest.approx(batches(alone, "n_cycling"), abs=1)
+    np.testing.assert_allclose(list(batches(result).values()), list(batches(alone).values()), atol=0.02)
+    assert result.groups["n_scored"][0] == 695
+
+
+def test_a_batch_without_controls_takes_those_of_the_others(adata):
+    with pytest.warns(GpucycleWarning, match="'two' have no control cells"):
+        result = gpucycle.annotate(adata, control="study == 'one'")
+    assert batches(result, "origin_from") == {"one": "cycling cells", "two": "other batches"}
+    assert batches(result)["two"] == batches(result)["one"]
+    assert len(result.run["warnings"]) == 1
+
+
+def test_an_earlier_calibration_is_used_unchanged(adata, tmp_path):
+    earlier = gpucycle.annotate(adata, out=tmp_path / "earlier", report=False)
+    assert_frame_equal(gpucycle.annotate(adata, calibration=earlier).cells, earlier.cells, check_exact=True)
+    adata[1::2].copy().write_h5ad(tmp_path / "two.h5ad")
+    arguments = tmp_path / "two.h5ad", "-o", tmp_path / "out", "--calibration", tmp_path / "earlier"
+    assert CliRunner().invoke(app, ["annotate", *map(str, arguments)]).exit_code == 0
+    later = gpucycle.read_result(tmp_path / "out")
+    assert batches(later) == {"two": list(batches(earlier)["two"])}
+    assert batches(later, "origin_from") == {"two": "earlier result"}
+    assert later.run["parameters"]["calibration"] == str(tmp_path / "earlier")
+    np.testing.assert_array_equal(later.cells["cc_theta"], earlier.cells["cc_theta"][1::2])
+
+
+def test_the_calibration_of_one_batch_serves_any_cells(adata):
+    earlier = gpucycle.annotate(adata, batch="none")
+    adata.obs["study"] = "new"
+    assert batches(gpucycle.annotate(adata, calibration=earlier)) == batches(earlier)
+
+
+def test_a_calibration_that_does_not_fit_is_refused(adata, tmp_path):
+    earlier = gpucycle.annotate(adata, out=tmp_path, report=False)
+    adata.obs["study"] = "new"
+    with pytest.raises(GpucycleError, match="no calibration for the batches 'new'"):
+        gpucycle.annotate(adata, calibration=earlier)
+    del adata.obs["study"]
+    with pytest.raises(GpucycleError, match="for each 'study', but these cells have no such column"):
+        gpucycle.annotate(adata, calibration=tmp_path)
+    run = json.loads((tmp_path / "run.json").read_bytes())
+    (tmp_path / "run.json").write_text(json.dumps(run | {"reference_checksum": "0"}))
+    with pytest.raises(GpucycleError, match="Give the same --reference"):
+        gpucycle.annotate(adata, calibration=tmp_path)
+    del run["batches"][0]["radius"]
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    with pytest.raises(GpucycleError, match="radius"):
+        gpucycle.annotate(adata, calibration=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch": "studdy"}, "Did you mean 'study'"),
+        ({"control": "dose == 0"}, "'dose'"),
+        ({"control": "theta_truth > 7"}, "--control.* selects none"),
+        ({"control": CONTROL, "where": "condition == 'treated'"}, "none of the cells that --where keeps"),
+        ({"control": CONTROL, "preset": "tricycle"}, "Leave out --control"),
+        ({"calibration": "absent"}, "no file or folder .*absent"),
+        ({"calibration": "earlier", "control": CONTROL}, "Leave out --control"),
+        ({"calibration": "earlier", "batch": "study"}, "Leave out --batch"),
+    ],
+)
+def test_bad_options(adata, options, message):
+    with pytest.raises(GpucycleError, match=message):
+        gpucycle.annotate(adata, **options)

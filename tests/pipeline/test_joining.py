@@ -1,0 +1,180 @@
+"""Results as inputs give what one run on all their counts gives."""
+
+import warnings
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import gpucycle
+from gpucycle import GpucycleError, GpucycleWarning
+from gpucycle.results import columns
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Figures are left blank", "ignore:The column '(in_tissue|array_)"
+)
+KEPT = ["tissue", "donor", "condition"]
+
+
+@pytest.fixture(scope="module")
+def folder(samples, tmp_path_factory):
+    """Each sample as a file, and as the result of a run of its own."""
+    folder = tmp_path_factory.mktemp("samples")
+    with warnings.catch_warnings(action="ignore", category=GpucycleWarning):
+        for name, adata in samples.items():
+            adata.copy().write_h5ad(folder / f"{name}.h5ad")
+            gpucycle.annotate(folder / f"{name}.h5ad", groupby=KEPT, out=folder / f"out_{name}", report=False)
+    return folder
+
+
+def files(folder, names=("a", "b", "spots")):
+    return [folder / f"{name}.h5ad" for name in names]
+
+
+def results(folder, names=("a", "b", "spots")):
+    return [folder / f"out_{name}" for name in names]
+
+
+def assert_equal(found, wanted):
+    """Batches and labels may come in another order, so they are compared by name."""
+    assert_frame_equal(found.cells[wanted.names], wanted.cells, check_exact=True, check_categorical=False)
+    keys = list(wanted.groups.columns[: wanted.groups.columns.get_loc("n_cells")])
+    assert_frame_equal(
+        *(r.groups.sort_values(keys, ignore_index=True) for r in (found, wanted)), check_exact=True
+    )
+    assert found.run["cautions"] == wanted.run["cautions"]
+    assert {b["batch"]: b for b in found.run["batches"]} == {b["batch"]: b for b in wanted.run["batches"]}
+
+
+@pytest.mark.filterwarnings("ignore:The batches 'three' have no control")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"batch": "none"},
+        {"batch": "source"},
+        {"control": "condition == 'control'"},
+        {"center": (0.1, -0.2), "replicate": "donor"},
+    ],
+    ids=str,
+)
+def test_joining_equals_a_joint_run(folder, options):
+    options = options | {"groupby": ["source", "tissue,condition"]}
+    found = gpucycle.annotate(results(folder), **options)
+    assert_equal(found, gpucycle.annotate(files(folder), **options))
+    assert found.run["joined"] == ["out_a", "out_b", "out_spots"]
+
+
+@pytest.mark.parametrize("options", [{"where": "tissue != 'liver'"}, {"batch": "condition"}], ids=str)
+def test_choices_that_part_an_input_give_nearly_the_joint_run(folder, options):
+    """A run infers which genes were dropped from the cells that it has, and a result's evidence is fixed."""
+    found, wanted = (gpucycle.annotate(own(folder), groupby="tissue", **options) for own in (results, files))
+    assert_frame_equal(found.groups, wanted.groups, atol=0.01)
+    assert found.cells["cc_theta"].isna().equals(wanted.cells["cc_theta"].isna())
+    assert (found.cells["cc_x"] - wanted.cells["cc_x"]).abs().max() < 0.05
+
+
+def test_a_selection_made_earlier_stays(folder):
+    options = {"where": "tissue != 'liver'", "groupby": "tissue"}
+    earlier = [gpucycle.annotate(path, **options) for path in files(folder)]
+    assert_equal(gpucycle.annotate(earlier, groupby="tissue"), gpucycle.annotate(files(folder), **options))
+    narrower = gpucycle.annotate(earlier, groupby="tissue", where="tissue != 'thymus'")
+    assert narrower.groups["tissue"].dropna().tolist() == ["intestine"]
+
+
+def test_new_labels_come_from_a_table(folder, samples, tmp_path):
+    table = pd.concat([own.obs[["cell_type"]] for own in samples.values()]).rename(
+        columns={"cell_type": "kind"}
+    )
+    table.iloc[::-1].to_csv(tmp_path / "kinds.csv")
+    options = {"obs": tmp_path / "kinds.csv", "groupby": "kind", "control": "kind == 'progenitor'"}
+    assert_equal(gpucycle.annotate(results(folder), **options), gpucycle.annotate(files(folder), **options))
+
+
+def test_counts_and_results_mix(folder):
+    mixed = [folder / "out_a", folder / "b.h5ad", gpucycle.read_result(folder / "out_spots")]
+    assert_equal(
+        gpucycle.annotate(mixed, groupby="source"), gpucycle.annotate(files(folder), groupby="source")
+    )
+
+
+def test_a_joined_result_takes_the_next_sample_in_place(folder, tmp_path, monkeypatch):
+    wanted = gpucycle.annotate(files(folder), groupby="source,tissue")
+    monkeypatch.setattr(columns, "ROWS", 300)
+    out = tmp_path / "all"
+    gpucycle.annotate(results(folder, ["a", "b"]), out=out)
+    assert_equal(gpucycle.annotate([out, folder / "out_spots"], groupby="source,tissue", out=out), wanted)
+    assert "results hold no counts" in (out / "report.html").read_text("utf-8")
+
+
+def test_results_whose_inputs_share_a_name_are_told_apart(samples, tmp_path):
+    for name in "ab":
+        gpucycle.annotate(samples[name], out=tmp_path / name, report=False)
+    joined = gpucycle.annotate([tmp_path / "a", tmp_path / "b"], groupby="source")
+    assert joined.groups["source"].dropna().tolist() == ["a", "b"]
+    named = gpucycle.annotate({"x": tmp_path / "a", "y": tmp_path / "b"}, groupby="source")
+    assert named.groups["source"].dropna().tolist() == ["x", "y"]
+
+
+def test_each_group_has_the_weight_of_its_own_cells(folder):
+    result = gpucycle.annotate(files(folder, "ab"), batch="none", groupby="source")
+    own = [source["weight_found"] for source in result.run["inputs"]]
+    assert result.groups["weight_found"][1:].tolist() == pytest.approx(own, abs=1e-3)
+    assert own[1] < 0.9 < own[0]
+
+
+def test_results_on_a_users_axes_join_only_with_their_like(folder, tmp_path):
+    from gpucycle.model.profile import load_profile
+
+    load_profile().as_reference().save(axes := tmp_path / "axes.json")
+    own = [gpucycle.annotate(path, reference=axes) for path in files(folder, "ab")]
+    assert_equal(gpucycle.annotate(own), gpucycle.annotate(files(folder, "ab"), reference=axes))
+    with pytest.raises(GpucycleError, match="different references"):
+        gpucycle.annotate([own[0], folder / "out_b"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"stages": True}, "--stages needs the counts"),
+        ({"inplace": True}, "--inplace needs the counts"),
+        ({"preset": "tricycle"}, "needs the counts"),
+        ({"library_size": "total"}, "Leave out --library-size"),
+        ({"groupby": "cell_type"}, "no column.* 'cell_type'"),
+    ],
+)
+def test_what_needs_the_counts_is_refused(folder, options, message):
+    with pytest.raises(GpucycleError, match=message):
+        gpucycle.annotate(results(folder), **options)
+
+
+@pytest.mark.filterwarnings("ignore:tricycle's own check")
+@pytest.mark.parametrize("first", ["a.h5ad", "out_a"])
+def test_every_bad_input_is_named_at_once(folder, samples, tmp_path, first):
+    (tmp_path / "cut.h5ad").write_bytes((folder / "a.h5ad").read_bytes()[:5_000])
+    samples["b"][:, samples["b"].var_names.str.startswith("GENE")].copy().write_h5ad(
+        tmp_path / "nameless.h5ad"
+    )
+    bad = ["cut.h5ad", "absent.h5ad", "nameless.h5ad"]
+    if first == "out_a":
+        gpucycle.annotate(samples["b"], preset="tricycle", reference="builtin", out=tmp_path / "published")
+        bad.append("published")
+    with pytest.raises(GpucycleError, match=f"{len(bad)} of {len(bad) + 1} inputs") as refusal:
+        gpucycle.annotate([folder / first, *(tmp_path / name for name in bad)], out=tmp_path / "out")
+    assert all(f"\n- {name.removesuffix('.h5ad')}: " in str(refusal.value) for name in bad)
+    assert not (tmp_path / "out").exists()
+
+
+def test_counts_beside_results_bring_only_the_labels_that_are_needed(folder, samples):
+    adata = samples["b"].copy()
+    gpucycle.tl.cell_cycle(adata, where="tissue == 'liver'")
+    result = gpucycle.annotate([folder / "out_a", adata])
+    assert result.groups["n_cells"][0] == 1_400
+    assert {name for name in result.names if not name.startswith("cc_")} == {"cell", "source", "study", *KEPT}
+
+
+def test_results_of_an_earlier_built_in_reference_are_refused(folder):
+    result = gpucycle.read_result(folder / "out_a")
+    result.run["reference_checksum"] = "0"
+    with pytest.raises(GpucycleError, match="has changed since"):
+        gpucycle.annotate(result)
