@@ -23,9 +23,6 @@ Values = NDArray[Any]
 
 _UNSIGNED = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
 _ONE = np.uint64(1)
-_DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
-"""Times each power of two, it has six other bits on top."""
-_BIT_NUMBERS = np.argsort(_DE_BRUIJN << np.arange(64, dtype=np.uint64)).astype(np.uint64)
 
 
 def scan(block: Block, plan: ScanPlan) -> list[Rows]:
@@ -65,34 +62,37 @@ def scan(block: Block, plan: ScanPlan) -> list[Rows]:
 
 
 class _GrowingPanel:
+    """Each piece is gathered into buffers that stay in the CPU's cache. Fresh pages would cost more."""
+
     def __init__(self, selection: Selection, n_rows: int) -> None:
         self.selection = selection
         self.wanted = (selection.slot_of >= 0).view(np.uint8)
-        self.last_entry = np.full(selection.n_slots, -1, np.int64)
-        self.hits = np.empty(0, np.uint64)
         self.indptr = np.zeros(n_rows + 1, np.int64)
-        self.slots: NDArray[Any] = np.empty(0, selection.slot_type)
-        self.values: NDArray[Any] = np.empty(0, np.float32)
+        self.buffers = self._buffers(0)
+        self.parts = [self.buffers[1:]]
+
+    def _buffers(self, size: int) -> tuple[NDArray[Any], ...]:
+        return tuple(np.empty(size, kind) for kind in (np.uint64, self.selection.slot_type, np.float32))
 
     def add(self, piece: Piece, row: int, canonical: bool) -> None:
-        used = int(self.indptr[row])
-        n_entries = int(piece.indptr[-1] - piece.indptr[0])
-        most = used + n_entries
-        if n_entries >= len(self.hits):
-            self.hits = np.empty(2 * n_entries + 1, np.uint64)
-        if most > len(self.slots):
-            # Pages that are never written cost nothing, so ask for plenty.
-            slots, values = np.empty(4 * most, self.slots.dtype), np.empty(4 * most, np.float32)
-            slots[:used], values[:used] = self.slots[:used], self.values[:used]
-            self.slots, self.values = slots, values
-        tables = self.wanted, self.selection.slot_of, self.last_entry, self.hits
-        distinct, (indptr, indices, data) = canonical and not self.selection.merges, piece
-        _gather(indptr, indices, data, distinct, *tables, self.indptr[row:], self.slots, self.values)
+        if len(piece.indices) > len(self.buffers[0]):
+            self.buffers = self._buffers(2 * len(piece.indices))
+        distinct = canonical and not self.selection.merges
+        last_entry = np.full(0 if distinct else self.selection.n_slots, -1, np.int64)
+        n = _gather(
+            *piece,
+            distinct,
+            self.wanted,
+            self.selection.slot_of,
+            last_entry,
+            self.indptr[row:],
+            *self.buffers,
+        )
+        self.parts.append(tuple(buffer[:n].copy() for buffer in self.buffers[1:]))
 
     def finish(self, start: int, totals: NDArray[np.float64], detected: NDArray[np.int32]) -> Rows:
-        for array in (self.slots, self.values):
-            array.resize(self.indptr[-1], refcheck=False)
-        return Rows(start, self.indptr, self.slots, self.values, totals, detected, self.selection.n_slots)
+        slots, values = map(np.concatenate, zip(*self.parts, strict=True))
+        return Rows(start, self.indptr, slots, values, totals, detected, self.selection.n_slots)
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc"})
@@ -149,45 +149,23 @@ def _gather(
     wanted: NDArray[np.uint8],
     slot_of: NDArray[np.int32],
     last_entry: Offsets,
-    hits: NDArray[np.uint64],
     ends: Offsets,
+    hits: NDArray[np.uint64],
     slots: Indices,
     values: NDArray[np.float32],
-) -> None:
-    """Append the wanted entries of checked rows to the panel, which ends at ``ends[0]``."""
-    first, last = np.uint64(indptr[0]), np.uint64(indptr[-1])
-    n_hits, base = np.uint64(0), first
-    # Few entries are wanted, and a branch on each would be mispredicted. So 64 at a time make a mask, and
-    # its first three bits are noted whether or not they exist.
-    while base + np.uint64(64) <= last:
-        mask = np.uint64(0)
-        for byte in range(8):
-            bits = np.uint64(0)
-            for bit in range(8):
-                bits += bits + wanted[indices[base + np.uint64(8 * byte + 7 - bit)]]
-            mask |= bits << np.uint64(8 * byte)
-        for _ in range(3):
-            hits[n_hits] = base + _lowest_bit(mask)
-            n_hits += np.uint64(mask != 0)
-            mask &= mask - _ONE
-        while mask:
-            hits[n_hits] = base + _lowest_bit(mask)
-            n_hits += _ONE
-            mask &= mask - _ONE
-        base += np.uint64(64)
-    for k in range(base, last):
-        hits[n_hits] = k
-        n_hits += wanted[indices[k]]
-    hits[n_hits] = last
-
-    n, hit = np.uint64(ends[0]), np.uint64(0)
+) -> int:
+    """Gather and count the wanted entries of checked rows. ``ends`` goes on from its first value."""
+    n = np.uint64(0)
     for i in range(len(indptr) - 1):
-        end = np.uint64(indptr[i + 1])
-        while hits[hit] < end:
+        # A branch on each entry would be mispredicted, so every one is noted, and only wanted ones stay.
+        n_hits = np.uint64(0)
+        for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            hits[n_hits] = k
+            n_hits += wanted[indices[k]]
+        for hit in range(n_hits):
             slot, value = np.uint32(slot_of[indices[hits[hit]]]), data[hits[hit]]
-            hit += _ONE
             if not canonical:
-                if last_entry[slot] >= ends[i]:
+                if last_entry[slot] >= ends[i] - ends[0]:
                     values[last_entry[slot]] += value
                     continue
                 if value == 0:
@@ -195,13 +173,8 @@ def _gather(
                 last_entry[slot] = n
             slots[n], values[n] = slot, value
             n += _ONE
-        ends[i + 1] = n
-
-
-@njit(cache=True, nogil=True, forceinline=True)
-def _lowest_bit(mask: Any) -> Any:
-    """Its number, or 0 if no bit is set."""
-    return _BIT_NUMBERS[(mask & ~(mask - _ONE)) * _DE_BRUIJN >> np.uint64(58)]
+        ends[i + 1] = ends[0] + np.int64(n)
+    return int(n)
 
 
 @njit(cache=True, nogil=True)
