@@ -4,6 +4,7 @@
 // entries. A warp appends the wanted entries of its share to `hits`, from the offset where the share's own
 // entries begin, so it needs no other warp's count and the matrix is read once. `pack` then closes
 // the gaps. `scan` takes rows whose indices rise; a share with any other row is done again by `rescan`.
+// `merge` adds up the hits of columns that share a slot.
 //
 // Offsets count from the start of the batch, which has fewer than 2^31 entries. `indptr` has been checked.
 // Indices and values have not: signed indices arrive as unsigned, so that a negative one is too high.
@@ -12,7 +13,7 @@
 constexpr u32 QUAD = 4, TILE = QUAD * WARP;  // the entries that a lane, and a warp, load at once
 constexpr u32 TABLE_GENES = 1 << 17;         // a bit each in shared memory; `rescan` takes higher indices
 constexpr u32 ROW_COST = TILE;               // in entries
-constexpr u32 BAD_INDEX = 1, BAD_VALUE = 2, IRREGULAR = 3;
+constexpr u32 IRREGULAR = 3;                 // a status, beside BAD_INDEX and BAD_VALUE
 
 struct alignas(8) Hit {
     u32 gene;
@@ -179,6 +180,23 @@ __global__ void __launch_bounds__(BLOCK, (RESIDENT<Index, Value>))
     if (lane == 0) reports[warp_number()] = {share.first_row, next_hit - begin, status, 0};
 }
 
+// Appends the lanes' hits to a row that runs from `first_hit` to `n_hits`, and returns its new end. A hit
+// that is not the `first` of its gene is added to that one, in the order of the lanes.
+__device__ inline u32 append(Hit* hits, u32 first_hit, u32 n_hits, bool hit, bool first, u32 gene,
+                             f64 count) {
+    const u32 firsts = __ballot_sync(ALL_LANES, hit && first);
+    if (hit && first) hits[n_hits + lanes_before(firsts)] = {gene, f32(count)};
+    n_hits += __popc(firsts);
+    __syncwarp();
+    for (u32 repeats = __ballot_sync(ALL_LANES, hit && !first); repeats; repeats &= repeats - 1) {
+        const u32 repeated = __shfl_sync(ALL_LANES, gene, __ffs(repeats) - 1);
+        const f64 more = __shfl_sync(ALL_LANES, count, __ffs(repeats) - 1);
+        for (u32 h = first_hit + lane_number(); h < n_hits; h += WARP)
+            if (hits[h].gene == repeated) hits[h].value = f32(hits[h].value + more);
+    }
+    return n_hits;
+}
+
 // Does the irregular shares again, on the same grid: finds the first fault, and merges repeated entries, in
 // their stored order, into the first. `seen` is scratch, with a bit for each gene for each warp.
 template <class Index, class Value>
@@ -209,18 +227,8 @@ __global__ void __launch_bounds__(BLOCK)
             }
             const u32 bit = 1u << gene % 32, same = __match_any_sync(ALL_LANES, count > 0 ? gene : n_genes);
             const bool first = count > 0 && !lanes_before(same) && !(atomicOr(seen + gene / 32, bit) & bit);
-            const bool hit = count > 0 && has(wanted, gene);
             n_detected += first;
-            const u32 firsts = __ballot_sync(ALL_LANES, hit && first);
-            if (hit && first) hits[n_hits + lanes_before(firsts)] = {gene, f32(count)};
-            n_hits += __popc(firsts);
-            __syncwarp();
-            for (u32 repeats = __ballot_sync(ALL_LANES, hit && !first); repeats; repeats &= repeats - 1) {
-                const u32 repeated = __shfl_sync(ALL_LANES, gene, __ffs(repeats) - 1);
-                const f64 more = __shfl_sync(ALL_LANES, f64(count), __ffs(repeats) - 1);
-                for (u32 h = first_hit + lane; h < n_hits; h += WARP)
-                    if (hits[h].gene == repeated) hits[h].value = f32(hits[h].value + more);
-            }
+            n_hits = append(hits, first_hit, n_hits, count > 0 && has(wanted, gene), first, gene, f64(count));
         }
         if (fault) {
             if (lane == 0) report.status = fault, report.faulty_row = row;
@@ -232,6 +240,41 @@ __global__ void __launch_bounds__(BLOCK)
     if (lane == 0) report.n_hits = n_hits, report.status = 0;
 }
 
+// Adds up each row's hits that share a slot, in place, on the scan's grid. `leaders` gives all columns of
+// such a slot the number of one of them, and other columns -1. Running it again changes nothing.
+__global__ void __launch_bounds__(BLOCK)
+    merge(const u32* __restrict__ indptr, u32 n_rows, const i32* __restrict__ leaders, Hit* hits,
+          u32* hit_ends, Report* reports) {
+    Report& report = reports[warp_number()];
+    if (report.status) return;
+    const Share share = my_share(indptr, n_rows);
+    const u32 lane = lane_number();
+    hits += indptr[share.first_row];
+    u32 n_hits = 0;
+    for (u32 row = share.first_row, begin = 0; row < share.end_row; ++row) {
+        const u32 end = hit_ends[row], first_hit = n_hits;
+        for (u32 step = begin; step < end; step += WARP) {
+            const bool inside = step + lane < end;
+            const Hit hit = inside ? hits[step + lane] : Hit{~0u, 0};
+            const i32 leader = inside ? leaders[hit.gene] : -1;
+            const u32 gene = leader < 0 ? hit.gene : u32(leader);
+            __syncwarp();  // all have read before any writes
+            bool first = !lanes_before(__match_any_sync(ALL_LANES, gene));
+            for (u32 left = __ballot_sync(ALL_LANES, first && leader >= 0); left; left &= left - 1) {
+                const u32 asking = __ffs(left) - 1, sought = __shfl_sync(ALL_LANES, gene, asking);
+                bool found = false;
+                for (u32 h = first_hit + lane; h < n_hits; h += WARP) found |= hits[h].gene == sought;
+                if (__ballot_sync(ALL_LANES, found) && lane == asking) first = false;
+            }
+            n_hits = append(hits, first_hit, n_hits, inside, first, gene, hit.value);
+        }
+        __syncwarp();
+        if (lane == 0) hit_ends[row] = n_hits;
+        begin = end;
+    }
+    if (lane == 0) report.n_hits = n_hits;
+}
+
 // The CPU's series, so that both devices round a recovered count the same way.
 __device__ inline f64 series_expm1(f64 x) {
     f64 y = x * (1.0 / 256);
@@ -241,27 +284,38 @@ __device__ inline f64 series_expm1(f64 x) {
     return y;
 }
 
-// Zeroes the features that lack their bit in `counted`, unless that is null, and undoes a logarithm.
+// Zeroes the features that lack their bit in `counted`, unless that is null, and undoes a logarithm. Unless
+// `foreign` is null, a row with more in those genes than in the counted ones is marked, and zeroed whole.
 template <class Index, class Value>
 __global__ void __launch_bounds__(BLOCK)
     linearise(const u32* __restrict__ indptr, const Index* __restrict__ indices,
               const Value* __restrict__ data, u32 n_rows, u32 n_genes, const u32* __restrict__ counted,
-              f64 log_scale, bool recover, f32* __restrict__ out) {
+              const u32* __restrict__ foreign, f64 log_scale, bool recover, f32* __restrict__ out,
+              bool* __restrict__ is_foreign) {
     const Share share = my_share(indptr, n_rows);
     for (u32 row = share.first_row; row < share.end_row; ++row) {
         const u32 first = indptr[row] + lane_number(), end = indptr[row + 1];
-        f32 smallest = __int_as_float(0x7f800000);  // infinity
+        bool blank = false;
+        if (foreign) {
+            f64 excess = 0;
+            for (u32 k = first; k < end; k += WARP)
+                if (const u32 gene = gene_of(indices[k]); gene < n_genes)
+                    excess += f64(data[k]) * (i32(has(foreign, gene)) - i32(has(counted, gene)));
+            blank = warp_sum(excess) > 0;
+            if (lane_number() == 0) is_foreign[row] = blank;
+        }
+        f32 smallest = infinity();
 #pragma unroll 4
         for (u32 k = first; k < end; k += WARP) {
             f32 value = f32(data[k]);
-            if (counted && gene_of(indices[k]) < n_genes && !has(counted, gene_of(indices[k]))) value = 0;
+            if (counted && gene_of(indices[k]) < n_genes && (blank || !has(counted, gene_of(indices[k]))))
+                value = 0;
             if (log_scale) value = f32(series_expm1(value * log_scale));
             if (value > 0) smallest = fminf(smallest, value);
             out[k] = value;
         }
         if (!recover) continue;
-        for (u32 stride = WARP / 2; stride; stride /= 2)
-            smallest = fminf(smallest, __shfl_xor_sync(ALL_LANES, smallest, stride));
+        smallest = warp_min(smallest);
 #pragma unroll 4
         for (u32 k = first; k < end; k += WARP)
             if (out[k] > 0) out[k] = rintf(out[k] / smallest);
@@ -270,10 +324,12 @@ __global__ void __launch_bounds__(BLOCK)
 
 // Copies the hits to the panel, with one block for each share. `starts` is the running sum of the shares'
 // hits; `ends` is the panel's indptr from its second element, and has `n_before` entries before this batch.
+// Unless `is_foreign` is null, the rows that it marks get FOREIGN in `detected`.
 template <class Slot>
 __global__ void __launch_bounds__(BLOCK)
     pack(const u32* __restrict__ indptr, u32 n_rows, const Hit* __restrict__ hits,
-         const u32* __restrict__ hit_ends, const Report* __restrict__ reports, const u32* __restrict__ starts,
+         const u32* __restrict__ hit_ends, const Report* __restrict__ reports,
+         const bool* __restrict__ is_foreign, i32* __restrict__ detected, const u32* __restrict__ starts,
          const i32* __restrict__ slot_of, i64 n_before, i64* __restrict__ ends, Slot* __restrict__ slots,
          f32* __restrict__ values) {
     const Report report = reports[blockIdx.x];
@@ -285,8 +341,10 @@ __global__ void __launch_bounds__(BLOCK)
         const Hit hit = hits[h];
         slots[start + h] = Slot(slot_of[hit.gene]), values[start + h] = hit.value;
     }
-    for (u32 row = report.first_row + threadIdx.x; row < end_row; row += BLOCK)
+    for (u32 row = report.first_row + threadIdx.x; row < end_row; row += BLOCK) {
         ends[row] = n_before + start + hit_ends[row];
+        if (is_foreign && is_foreign[row]) detected[row] = FOREIGN;
+    }
 }
 
 #ifndef __CUDACC_RTC__  // NVRTC is told which instances to make

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,6 +32,8 @@ class Device(NamedTuple):
     kind: str
     name: str
     reason: str
+    card: int | None = None
+    """CUDA's number for the GPU. Under dask-cuda, each worker's own card is its number 0."""
 
 
 def load_backend(kind: str) -> Backend:
@@ -41,6 +44,31 @@ def load_backend(kind: str) -> Backend:
     from gpucycle.backends import cpu
 
     return cpu
+
+
+@contextmanager
+def working_on(device: Device) -> Iterator[Backend]:
+    """The back end for one task. A new thread starts on card 0, so every task enters the run's card."""
+    backend = load_backend(device.kind)
+    if device.card is None:
+        yield backend
+    else:
+        import cupy
+
+        with cupy.cuda.Device(device.card):
+            yield backend
+
+
+def start_gpu() -> None:
+    """Start CUDA on this thread's card meanwhile. If this fails, :func:`choose_device` says why."""
+
+    def start(card: int | None) -> None:
+        with suppress(GpucycleError):
+            find_gpu(card)
+
+    with suppress(RuntimeError):
+        card = sys.modules["cupy"].cuda.runtime.getDevice() if sys.modules.get("cupy") else None
+        threading.Thread(target=start, args=(card,)).start()
 
 
 def wake_gpu() -> threading.Thread:
@@ -61,14 +89,14 @@ def wake_gpu() -> threading.Thread:
     return thread
 
 
-def find_gpu() -> dict[str, Any] | str:
-    """Start CUDA and run a kernel. Return facts about the device, or why there is none to use."""
+def find_gpu(card: int | None = None) -> dict[str, Any] | str:
+    """Run a kernel on a card, by default this thread's. Return facts about it, or why it cannot be used."""
     if not find_spec("cupy"):
         return "CuPy is not installed"
     try:
         from gpucycle.backends.gpu.probe import start
 
-        return start()
+        return start(card)
     except GpucycleError:
         raise
     except Exception as error:  # CuPy, the driver, the loader and NVRTC each raise their own
@@ -101,7 +129,7 @@ def choose_device(requested: str, n_stored: int, on_device: bool) -> Device:
         reason = f"{size} repay starting it"
     gpu = find_gpu()
     if not isinstance(gpu, str):
-        return Device("gpu", gpu["name"], reason)
+        return Device("gpu", gpu["name"], reason, gpu["card"])
     if requested == "auto" and not on_device:
         return Device("cpu", "CPU", gpu)
     raise GpucycleError(

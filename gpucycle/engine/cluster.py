@@ -17,6 +17,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 from gpucycle import __version__
+from gpucycle.backends import Device
 from gpucycle.backends.rows import Rows
 from gpucycle.engine.scheduler import Handle
 from gpucycle.errors import GpucycleError
@@ -100,7 +101,7 @@ class Cluster:
         with self._explained():
             if _only_here(arguments[1]):
                 with self._cores:  # Scan it here, so that its counts do not travel.
-                    kept, summary = function("cpu", *arguments[1:])
+                    kept, summary = function(Device("cpu", "CPU", "the counts are here"), *arguments[1:])
                 return self._submit(itemgetter(0), [kept]), summary
             pair = self._submit(function, *arguments)
             return self._submit(itemgetter(0), pair), self._submit(itemgetter(1), pair).result()

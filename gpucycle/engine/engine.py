@@ -102,9 +102,7 @@ class Engine(Workers):
             if where is not None and not where(span.cells).any():
                 block = Skipped(block.start, block.stop)
             steps = [reader.step(span) for reader in readers]
-            return self.scheduler.keep(
-                scan_block, self.device.kind, block, plans[span.source], steps, self.shelf
-            )
+            return self.scheduler.keep(scan_block, self.device, block, plans[span.source], steps, self.shelf)
 
         return blocks, scan
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle.backends import load_backend
+from gpucycle.backends import Device, working_on
 from gpucycle.backends.rows import Rows
 from gpucycle.engine.scheduler import Handle
 from gpucycle.engine.spill import fetch
@@ -34,12 +34,15 @@ class Kept:
 
     def call(self, block: int, function: Callable[..., T], *arguments: object) -> T:
         """Run ``function(backend, kept, *arguments)`` where that block is."""
-        where = self.workers.device.kind, self.handles[block], self.reader
+        where = self.workers.device, self.handles[block], self.reader
         return self.workers.scheduler.call(_on_block, function, *where, *arguments)
 
 
-def _on_block(function: Callable[..., T], device: str, kept: list[object], reader: int, *rest: object) -> T:
-    return function(load_backend(device), fetch(kept[reader]), *rest)
+def _on_block(
+    function: Callable[..., T], device: Device, kept: list[object], reader: int, *rest: object
+) -> T:
+    with working_on(device) as backend:
+        return function(backend, fetch(kept[reader]), *rest)
 
 
 @dataclass

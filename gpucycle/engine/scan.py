@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle.backends import load_backend
+from gpucycle.backends import Device, working_on
 from gpucycle.backends.rows import Rows, ScanPlan, Selection
 from gpucycle.engine.scheduler import Call
 from gpucycle.engine.spill import Shelf
@@ -81,12 +81,12 @@ class Skipped:
 
 
 def scan_block(
-    device: str, block: Block, plan: ScanPlan, steps: Sequence[Call], shelf: Shelf | None
+    device: Device, block: Block, plan: ScanPlan, steps: Sequence[Call], shelf: Shelf | None
 ) -> tuple[list[object], list[Any]]:
     """For each reader, what stays with the block, and what goes back to the driver."""
-    backend = load_backend(device)
-    pairs = [
-        step(backend, rows, *rest)
-        for rows, (step, *rest) in zip(backend.scan(block, plan), steps, strict=True)
-    ]
+    with working_on(device) as backend:
+        pairs = [
+            step(backend, rows, *rest)
+            for rows, (step, *rest) in zip(backend.scan(block, plan), steps, strict=True)
+        ]
     return [shelf.put(kept) if shelf else kept for kept, _ in pairs], [summary for _, summary in pairs]

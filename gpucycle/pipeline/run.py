@@ -7,14 +7,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gpucycle import __version__
-from gpucycle.backends import find_gpu
+from gpucycle.backends import start_gpu
 from gpucycle.engine import Engine, Tap, Workers
 from gpucycle.errors import GpucycleError, recording_warnings
 from gpucycle.io.frames import Frame
@@ -65,7 +64,7 @@ def annotate(inputs: object, options: Options, outputs: Outputs) -> Result:
     with recording_warnings() as warnings, ExitStack() as stack:
         with stopwatch("open"):
             if options.device == "gpu" and options.scheduler is None:
-                Thread(target=find_gpu).start()  # CUDA starts while the store is opened.
+                start_gpu()  # CUDA starts while the store is opened.
             if outputs.out is not None:
                 check_out(outputs.out, report=outputs.report is not None)
             source, write_back = _open(inputs, options, [*wanted, *["inplace"] * outputs.inplace])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpucycle.atlas import CellTable, Condition
 from gpucycle.atlas.inputs import Input, list_inputs
-from gpucycle.backends import load_backend
+from gpucycle.backends import working_on
 from gpucycle.backends.tables import Evidence, PerCell
 from gpucycle.engine import Workers
 from gpucycle.errors import GpucycleError, listing
@@ -121,9 +121,8 @@ class Joined:
             values[:, local.unit < 0] = np.nan
             unit = np.where(np.isnan(values[Evidence.ERROR]), np.int32(-1), local.unit)
             totals = np.where(local.unit < 0, np.nan, self._read(schema.TOTAL, cells, np.float64, np.nan))
-            return function(
-                load_backend(workers.device.kind), Loaded(PerCell(values, unit), totals), *arguments
-            )
+            with working_on(workers.device) as backend:
+                return function(backend, Loaded(PerCell(values, unit), totals), *arguments)
 
         n_scored, weight = np.zeros(len(units), np.int64), np.zeros(len(units))
         for numbers, counts, weights in workers.stream(count, range(len(units.spans))):

@@ -1,7 +1,11 @@
-"""The GPU back end: the CUDA C++ in ``kernels/``, run by CuPy. Importing it touches no device."""
+"""The GPU back end: the CUDA C++ in ``kernels/``, run by CuPy. Importing it touches no device.
 
-from gpucycle.backends.gpu.cells import count_groups, count_markers, project, summarise
-from gpucycle.backends.gpu.rows import keep, to_host
+``backends/protocol.py`` describes each function.
+"""
+
+from gpucycle.backends.gpu.place import finish, settle, survey
+from gpucycle.backends.gpu.rows import get, keep, to_host
 from gpucycle.backends.gpu.scan import scan
+from gpucycle.backends.gpu.weigh import pick, project, weigh
 
-__all__ = ["count_groups", "count_markers", "keep", "project", "scan", "summarise", "to_host"]
+__all__ = ["finish", "get", "keep", "pick", "project", "scan", "settle", "survey", "to_host", "weigh"]

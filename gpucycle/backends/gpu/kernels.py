@@ -24,12 +24,15 @@ KERNELS: dict[str, tuple[str, tuple[Sequence[type], ...]]] = {
     "scan": ("scan.cu", (INDEX_TYPES, VALUE_TYPES)),
     "rescan": ("scan.cu", (INDEX_TYPES, VALUE_TYPES)),
     "linearise": ("scan.cu", (INDEX_TYPES, VALUE_TYPES)),
+    "merge": ("scan.cu", ()),
     "pack": ("scan.cu", (SLOT_TYPES,)),
     "take": ("take.cu", (SLOT_TYPES,)),
-    "count_markers": ("project.cu", (SLOT_TYPES,)),
-    "project": ("project.cu", (SLOT_TYPES,)),
-    "summarise": ("summarise.cu", ()),
-    "count_groups": ("summarise.cu", ()),
+    "weigh": ("weigh.cu", (SLOT_TYPES,)),
+    "project": ("weigh.cu", (SLOT_TYPES,)),
+    "pick": ("weigh.cu", (SLOT_TYPES,)),
+    "settle": ("place.cu", ()),
+    "survey": ("place.cu", ()),
+    "finish": ("place.cu", ()),
     "unshuffle": ("unshuffle.cu", (INDEX_TYPES,)),
 }
 """Each kernel's file, and the types that each of its template parameters can take."""
@@ -42,11 +45,14 @@ _compiling = threading.Lock()
 
 
 def source(file: str) -> str:
-    """A file with its header pasted in, so that CuPy's cache sees a change to either."""
-    lines = (FOLDER / file).read_text("utf-8").splitlines()
-    at = lines.index('#include "common.cuh"')
-    header = (FOLDER / "common.cuh").read_text("utf-8")
-    return "\n".join(['#line 1 "common.cuh"', header, f'#line {at + 2} "{file}"', *lines[at + 1 :], ""])
+    """A file with its headers pasted in, so that CuPy's cache sees a change to any of them."""
+    lines = [f'#line 1 "{file}"']
+    for number, line in enumerate((FOLDER / file).read_text("utf-8").splitlines(), 1):
+        if line.startswith("#include"):
+            lines += [source(line.split('"')[1]), f'#line {number + 1} "{file}"']
+        else:
+            lines.append(line)
+    return "\n".join([*lines, ""])
 
 
 def instance(name: str, types: Sequence[DTypeLike]) -> str:

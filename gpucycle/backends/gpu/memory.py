@@ -1,6 +1,8 @@
 """How much device memory there is, and what to do when it runs out.
 
-The allocator is the user's. ``CUPY_GPU_MEMORY_LIMIT``, or the limit of CuPy's pool, is the cap.
+The allocator is the user's. CuPy's own pool says what it holds, and ``CUPY_GPU_MEMORY_LIMIT`` caps it. Any
+other, such as RMM's, is asked for memory to see whether it has some: the driver counts all of a pool as used,
+and knows nothing of its cap.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import cupy as cp
+import numpy as np
 
 from gpucycle.errors import GpucycleError
 
@@ -20,22 +23,48 @@ T = TypeVar("T")
 _RESERVE = 4 * 2**30
 _PARTS = (2, 16, 128, 1024)
 
+_asking = threading.Lock()
 _turn = threading.Lock()
 _ended = threading.Condition()
 _running = 0
 
 
 def room() -> int:
-    """The bytes that can still be allocated on the current device."""
-    pool = cp.get_default_memory_pool()
-    free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    """The bytes that can still be allocated on the current device, as far as is known."""
+    free, total = cp.cuda.runtime.memGetInfo()
+    if (pool := _pool()) is None:
+        granted = _largest_granted(enough := _reserve(total))
+        return max(granted, free) if granted == enough else granted
+    free += pool.free_bytes()
     return max(0, min(free, pool.get_limit() - pool.used_bytes())) if pool.get_limit() else free
 
 
 def is_short() -> bool:
     """Whether what is left should be saved for working in."""
-    free = room()
-    return free < min(_RESERVE, (free + cp.get_default_memory_pool().used_bytes()) // 2)
+    free, pool = room(), _pool()
+    return free < _reserve(cp.cuda.runtime.memGetInfo()[1] if pool is None else free + pool.used_bytes())
+
+
+def _reserve(total: int) -> int:
+    return min(_RESERVE, total // 2)
+
+
+def _pool() -> cp.cuda.MemoryPool | None:
+    """CuPy's pool, if that is what allocates."""
+    owner = getattr(cp.cuda.get_allocator(), "__self__", None)
+    return owner if isinstance(owner, cp.cuda.MemoryPool) else None
+
+
+def _largest_granted(n_bytes: int) -> int:
+    """``n_bytes``, or the largest of its quarter, sixteenth and so on that the allocator gives."""
+    with _asking:
+        while n_bytes:
+            try:
+                cp.empty(n_bytes, np.uint8)
+                break
+            except MemoryError:
+                n_bytes //= 4
+    return n_bytes
 
 
 def within_memory(work: Callable[[int], T]) -> T:

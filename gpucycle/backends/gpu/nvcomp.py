@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import c_int, c_size_t, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
@@ -48,28 +48,39 @@ class _Options(ctypes.Structure):
     _fields_ = (("backend", c_int), ("defaults", c_int * 15))
 
 
+class _Library(NamedTuple):
+    """nvCOMP's two functions, with the arguments of version 6. Each returns a status."""
+
+    temp_size: Callable[..., int]
+    decompress: Callable[..., int]
+
+
 def is_wanted() -> bool:
     return os.environ.get("GPUCYCLE_NVCOMP", "") not in ("", "0")
 
 
 @cache
-def library() -> Any:
+def library() -> _Library:
     try:
         from nvidia.libnvcomp import __version__, load_library
 
-        found = load_library() if __version__.startswith("6.") else None
+        found = load_library() if __version__.startswith(("5.3.", "6.")) else None
     except ImportError:
         found = None
     if found is None:
         raise GpucycleError(
-            "GPUCYCLE_NVCOMP needs nvCOMP 6. Install the nvcomp12 or nvcomp13 extra, or unset it."
+            "GPUCYCLE_NVCOMP needs nvCOMP 5.3 or 6. Install the nvcomp12 or nvcomp13 extra, or unset it."
         )
     pointer, size = c_void_p, c_size_t
-    found.nvcompBatchedLZ4DecompressGetTempSize.argtypes = [size, size, _Options, pointer, size, pointer]
-    found.nvcompBatchedLZ4DecompressAsync.argtypes = (
-        [pointer] * 4 + [size, pointer, size, pointer] + [_Options, pointer, pointer]
-    )
-    return found
+    decompress = found.nvcompBatchedLZ4DecompressAsync
+    decompress.argtypes = [pointer] * 4 + [size, pointer, size, pointer, _Options, pointer, pointer]
+    if __version__.startswith("6."):
+        temp_size = found.nvcompBatchedLZ4DecompressGetTempSize
+        temp_size.argtypes = [size, size, _Options, pointer, size, pointer]
+        return _Library(temp_size, decompress)
+    without_stream = found.nvcompBatchedLZ4DecompressGetTempSizeAsync  # RAPIDS 26.10 pins 5.3
+    without_stream.argtypes = [size, size, _Options, pointer, size]
+    return _Library(lambda *arguments: without_stream(*arguments[:-1]), decompress)
 
 
 def can_decode(block: Block) -> bool:
@@ -192,12 +203,10 @@ def _decompress(jobs: list[NDArray[np.uint64]], names: list[str], lane: Lane) ->
     nvcomp, options, needed, stream = library(), _Options(_CUDA_BACKEND), c_size_t(), lane.stream.ptr
     table, sizes, statuses = cp.asarray(joined), cp.empty(n, np.uint64), cp.empty(n, np.int32)
     *inputs, outputs = (table.data.ptr + row * wanted.nbytes for row in range(len(joined)))
-    status = nvcomp.nvcompBatchedLZ4DecompressGetTempSize(
-        n, int(wanted.max()), options, ctypes.byref(needed), int(wanted.sum()), stream
-    )
+    status = nvcomp.temp_size(n, int(wanted.max()), options, ctypes.byref(needed), int(wanted.sum()), stream)
     if not status:
         scratch = cp.empty(max(needed.value, 1), np.uint8)
-        status = nvcomp.nvcompBatchedLZ4DecompressAsync(
+        status = nvcomp.decompress(
             *inputs,
             sizes.data.ptr,
             n,

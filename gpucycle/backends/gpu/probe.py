@@ -9,25 +9,34 @@ import cupy as cp
 import numpy as np
 
 from gpucycle.backends.gpu import nvcomp
-from gpucycle.backends.gpu.cells import count_groups
+from gpucycle.backends.gpu.kernels import launch
+from gpucycle.backends.gpu.streams import lane
 
 _OLDEST = (7, 0)  # for __match_any_sync
 
 
+def start(card: int | None) -> dict[str, Any]:
+    """Start CUDA on a card, by default this thread's, and describe it. What stands in the way is raised."""
+    if card is None:
+        cp.cuda.runtime.free(0)  # starts CUDA without the GIL, which getDevice and setDevice would hold
+    with cp.cuda.Device(card) as device:
+        return _started(device.id)
+
+
 @cache
-def start() -> dict[str, Any]:
-    """Start CUDA and describe the device. Whatever stands in the way is raised."""
+def _started(card: int) -> dict[str, Any]:
     runtime = cp.cuda.runtime
-    runtime.free(0)  # starts CUDA without the GIL, which getDevice and setDevice would hold all the while
-    properties = runtime.getDeviceProperties(runtime.getDevice())
+    properties = runtime.getDeviceProperties(card)
     name, capability = properties["name"].decode(), (properties["major"], properties["minor"])
     if capability < _OLDEST:
         raise RuntimeError(f"the {name} is older than compute capability {_OLDEST[0]}.{_OLDEST[1]}")
-    count_groups(np.zeros(1, np.int32), np.zeros(1, np.int16), 1, 1)
+    with lane():
+        launch("settle", (), 1, np.int64(0), *[None] * 5)  # on no cells
     if nvcomp.is_wanted():
         nvcomp.library()
     return {
         "name": name,
+        "card": card,
         "memory_gb": round(properties["totalGlobalMem"] / 1e9, 1),
         "compute_capability": "{}.{}".format(*capability),
         "n_devices": runtime.getDeviceCount(),

@@ -1,8 +1,9 @@
-"""Move a panel's rows between the device and the host."""
+"""Move a block's rows and sums between the device and the host."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import cupy as cp
 import numpy as np
@@ -11,11 +12,19 @@ from numpy.typing import NDArray
 from gpucycle.backends.gpu import memory
 from gpucycle.backends.gpu.kernels import WARP, blocks_for, launch
 from gpucycle.backends.gpu.streams import lane
-from gpucycle.backends.rows import Rows
+from gpucycle.backends.protocol import Kept
+from gpucycle.backends.rows import DeviceArray, Rows
+from gpucycle.backends.tables import PerCell
+
+
+def get(array: DeviceArray) -> NDArray[Any]:
+    if not isinstance(array, cp.ndarray):
+        return array
+    with lane(array):
+        return array.get()
 
 
 def to_host(rows: Rows, only: NDArray[np.integer] | None = None) -> Rows:
-    """All of ``rows``, or ``only`` some, in NumPy arrays."""
     if isinstance(rows.values, cp.ndarray):
         with lane(rows.values):
             if only is not None:
@@ -27,12 +36,13 @@ def to_host(rows: Rows, only: NDArray[np.integer] | None = None) -> Rows:
     return rows if only is None else rows.take(only)
 
 
-def keep(rows: Rows) -> Rows:
-    """Rows that are to last the run: on the device while it has room, and on the host after that."""
-    if not isinstance(rows.values, cp.ndarray):
-        return rows
-    with cp.cuda.Device(rows.values.device.id):
-        return to_host(rows) if memory.is_short() else rows
+def keep(kept: Kept) -> Kept:
+    if not isinstance(kept.values, cp.ndarray):
+        return kept
+    with lane(kept.values):
+        if not memory.is_short():
+            return kept
+    return to_host(kept) if isinstance(kept, Rows) else PerCell(*map(get, kept))
 
 
 def _take(rows: Rows, only: NDArray[np.integer]) -> Rows:
@@ -43,6 +53,5 @@ def _take(rows: Rows, only: NDArray[np.integer]) -> Rows:
     launch(
         "take", [slots.dtype], blocks_for(WARP * len(only)), rows.slots, rows.values, *places, slots, values
     )
-    return replace(
-        rows, indptr=indptr, slots=slots.get(), values=values.get(), totals=rows.totals.get()[only]
-    )
+    totals, detected = rows.totals.get()[only], rows.detected.get()[only]
+    return Rows(rows.start, indptr, slots.get(), values.get(), totals, detected, rows.n_slots)

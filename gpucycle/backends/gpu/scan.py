@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from typing import Any
 
 import cupy as cp
 import numpy as np
@@ -15,93 +14,99 @@ from gpucycle.backends.gpu import nvcomp
 from gpucycle.backends.gpu.feed import Batch, batches
 from gpucycle.backends.gpu.kernels import BLOCK, WARP, blocks_for, launch
 from gpucycle.backends.gpu.memory import within_memory
-from gpucycle.backends.gpu.streams import lane
-from gpucycle.backends.rows import Rows, ScanPlan, Selection
+from gpucycle.backends.gpu.streams import Lane, lane
+from gpucycle.backends.rows import DeviceArray, Rows, ScanPlan, Selection
 from gpucycle.io.types import Block
-
-Scanned = tuple[list[Rows], NDArray[np.float64], NDArray[np.int32]]
 
 _N_HITS, _STATUS, _FAULTY_ROW = 1, 2, 3  # the fields of a Report
 _ENTRIES_PER_THREAD = 64  # at least, on average
 
 
-def scan(block: Block, plan: ScanPlan) -> Scanned:
-    """Read a block and check it. Return the rows of each selection, and each cell's total and gene count."""
+def scan(block: Block, plan: ScanPlan) -> list[Rows]:
     if nvcomp.is_wanted() and nvcomp.can_decode(block):
         with suppress(nvcomp.UnusualChunk):
             return within_memory(partial(_scan, block, plan, compressed=True))
     return within_memory(partial(_scan, block, plan, compressed=False))
 
 
-def _scan(block: Block, plan: ScanPlan, n_parts: int, compressed: bool) -> Scanned:
-    n_rows = block.stop - block.start
+def _scan(block: Block, plan: ScanPlan, n_parts: int, compressed: bool) -> list[Rows]:
     pieces = iter(() if compressed else block.pieces())
     head = list(islice(pieces, 1))  # shows which device the matrix is on, if any
     with lane(head[0].data if head else None) as lent:
         pieces = nvcomp.pieces(block, lent, n_parts) if compressed else chain(head, pieces)
-        totals, detected = cp.empty(n_rows, np.float64), cp.empty(n_rows, np.int32)
-        counted = None if plan.counted is None else _bits(plan.counted)
-        panels = [_GrowingPanel(selection, n_rows, on_host=n_parts > 1) for selection in plan.selections]
-        row = 0
+        scanning = _Scanning(plan, block, lent, on_host=n_parts > 1)
         for batch in batches(pieces, lent, n_parts):
-            rows = slice(row, row + len(batch.indptr) - 1)
-            _scan_batch(batch, plan, counted, panels, rows, totals[rows], detected[rows], block.start)
-            row = rows.stop
-        start = plan.first_cell + block.start
-        return [panel.finish(start, totals) for panel in panels], totals.get(), detected.get()
+            scanning.add(batch)
+        return scanning.finish()
 
 
-def _scan_batch(
-    batch: Batch,
-    plan: ScanPlan,
-    counted: Any,
-    panels: list[_GrowingPanel],
-    rows: slice,
-    totals: Any,
-    detected: Any,
-    block_start: int,
-) -> None:
-    indptr, indices, data = cp.asarray(batch.indptr), batch.indices, batch.data
-    n_rows, n_genes = np.uint32(len(totals)), np.uint32(plan.n_genes)
-    n_threads = min(int(batch.indptr[-1]) // _ENTRIES_PER_THREAD + len(totals), WARP * len(totals))
-    width = indices.itemsize + (data.itemsize if plan.stored_as_counted else 4)
-    n_blocks = blocks_for(n_threads, 4 if width <= 8 else 3)  # RESIDENT in scan.cu: all run at once
-    n_shares = n_blocks * BLOCK // WARP
-    if not plan.stored_as_counted:
-        linear = cp.empty(len(data), np.float32)
-        undo = counted, np.float64(plan.values.log_scale), np.bool_(plan.values.kind == "recoverable")
-        types = indices.dtype, data.dtype
-        launch("linearise", types, n_blocks, indptr, indices, data, n_rows, n_genes, *undo, linear)
-        data = linear
-    types = indices.dtype, data.dtype
-    step = 2**22 if len(data) > 2**22 else 1  # large batches of about one size share a block of the pool
-    hits, hit_ends = cp.empty(-(-len(data) // step) * step, np.uint64), cp.empty(len(totals), np.uint32)
-    reports = cp.empty((n_shares, 4), np.uint32)
-    for panel in panels:
-        arguments = indptr, indices, data, n_rows, n_genes, panel.wanted, totals, detected, hits, hit_ends
-        launch("scan", types, n_blocks, *arguments, reports)
-        found = reports.get()
-        if found[:, _STATUS].any():
-            seen = cp.empty(n_shares * len(panel.wanted), np.uint32)
-            launch("rescan", types, n_blocks, *arguments, reports, seen)
-            found = reports.get()
+class _Scanning:
+    """One block's scan, a batch at a time. With ``on_host``, its rows take no room on the device."""
+
+    def __init__(self, plan: ScanPlan, block: Block, lent: Lane, on_host: bool) -> None:
+        n_rows = block.stop - block.start
+        self.plan, self.start, self.on_host, self.n_done = plan, block.start, on_host, 0
+        self.totals, self.detected = cp.empty(n_rows, np.float64), cp.empty(n_rows, np.int32)
+        self.counted, self.foreign = (
+            None if genes is None else _bits(genes, lent) for genes in (plan.counted, plan.foreign)
+        )
+        self.panels = [_GrowingPanel(selection, n_rows, lent, on_host) for selection in plan.selections]
+
+    def add(self, batch: Batch) -> None:
+        plan, n = self.plan, len(batch.indptr) - 1
+        rows, n_rows, n_genes = slice(self.n_done, self.n_done + n), np.uint32(n), np.uint32(plan.n_genes)
+        indptr, indices, data = cp.asarray(batch.indptr), batch.indices, batch.data
+        n_threads = min(int(batch.indptr[-1]) // _ENTRIES_PER_THREAD + n, WARP * n)
+        width = indices.itemsize + (data.itemsize if plan.stored_as_counted else 4)
+        n_blocks = blocks_for(n_threads, 4 if width <= 8 else 3)  # RESIDENT in scan.cu: all run at once
+        n_shares, is_foreign = n_blocks * BLOCK // WARP, None
+        if not plan.stored_as_counted:
+            linear = cp.empty(len(data), np.float32)
+            is_foreign = None if self.foreign is None else cp.empty(n, np.bool_)
+            stored = indptr, indices, data, n_rows, n_genes, self.counted, self.foreign
+            undo = np.float64(plan.values.log_scale), np.bool_(plan.values.kind == "recoverable")
+            launch("linearise", (indices.dtype, data.dtype), n_blocks, *stored, *undo, linear, is_foreign)
+            data = linear
+        step = 2**22 if len(data) > 2**22 else 1  # large batches of about one size share a block of the pool
+        hits, hit_ends = cp.empty(-(-len(data) // step) * step, np.uint64), cp.empty(n, np.uint32)
+        reports, detected = cp.empty((n_shares, 4), np.uint32), self.detected[rows]
+
+        def run(kernel: str, panel: _GrowingPanel, *scratch: DeviceArray) -> NDArray[np.uint32]:
+            inputs = indptr, indices, data, n_rows, n_genes, panel.wanted
+            outputs = self.totals[rows], detected, hits, hit_ends, reports
+            launch(kernel, (indices.dtype, data.dtype), n_blocks, *inputs, *outputs, *scratch)
+            if panel.leaders is not None:
+                launch("merge", (), n_blocks, indptr, n_rows, panel.leaders, hits, hit_ends, reports)
+            return reports.get()
+
+        for panel in self.panels:
+            found = run("scan", panel)
+            if found[:, _STATUS].any():
+                found = run("rescan", panel, cp.empty(n_shares * len(panel.wanted), np.uint32))
             if len(faults := found[found[:, _STATUS] != 0]):
-                row = block_start + rows.start + int(faults[0, _FAULTY_ROW])
+                row = self.start + rows.start + int(faults[0, _FAULTY_ROW])
                 raise plan.error(int(faults[0, _STATUS]), row)
-        panel.add(rows, found[:, _N_HITS], indptr, n_rows, hits, hit_ends, reports)
+            panel.add(rows, found[:, _N_HITS], indptr, n_rows, hits, hit_ends, reports, is_foreign, detected)
+        self.n_done += n
+
+    def finish(self) -> list[Rows]:
+        totals, detected = (own.get() if self.on_host else own for own in (self.totals, self.detected))
+        start = self.plan.first_cell + self.start
+        return [Rows(start, *own.finish(), totals, detected, own.selection.n_slots) for own in self.panels]
 
 
 class _GrowingPanel:
-    def __init__(self, selection: Selection, n_rows: int, on_host: bool) -> None:
+    def __init__(self, selection: Selection, n_rows: int, lent: Lane, on_host: bool) -> None:
         self.selection, self.on_host = selection, on_host
-        self.wanted = _bits(selection.slot_of >= 0)
-        self.slot_of = cp.asarray(selection.slot_of)
+        self.wanted = _bits(selection.slot_of >= 0, lent)
+        self.slot_of = lent.table(selection.slot_of, np.int32)
+        self.leaders = lent.table(_leaders(selection), np.int32) if selection.merges else None
         self.indptr = cp.zeros(n_rows + 1, np.int64)
-        self.slots: list[Any] = []
-        self.values: list[Any] = []
+        self.slots: list[DeviceArray] = []
+        self.values: list[DeviceArray] = []
         self.used = 0
 
-    def add(self, rows: slice, hits_by_share: NDArray[np.uint32], *scanned: Any) -> None:
+    def add(self, rows: slice, hits_by_share: NDArray[np.uint32], *scanned: DeviceArray) -> None:
         ends = np.cumsum(hits_by_share, dtype=np.uint32)
         slots, values = cp.empty(int(ends[-1]), self.selection.slot_type), cp.empty(int(ends[-1]), np.float32)
         places = cp.asarray(ends - hits_by_share), self.slot_of, np.int64(self.used), self.indptr[1:][rows]
@@ -110,21 +115,31 @@ class _GrowingPanel:
         self.values.append(values.get() if self.on_host else values)
         self.used += len(slots)
 
-    def finish(self, start: int, totals: Any) -> Rows:
-        n_slots, slot_type = self.selection.n_slots, self.selection.slot_type
-        if self.on_host and self.slots:
-            slots, values = np.concatenate(self.slots), np.concatenate(self.values)
-            return Rows(start, self.indptr.get(), slots, values, totals.get(), n_slots)
-        slots, values = _joined(self.slots, slot_type), _joined(self.values, np.float32)
-        return Rows(start, self.indptr, slots, values, totals, n_slots)
+    def finish(self) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
+        """The offsets, the slots and the values."""
+        join = _joined_on_host if self.on_host else _joined
+        indptr = self.indptr.get() if self.on_host else self.indptr
+        return indptr, join(self.slots, self.selection.slot_type), join(self.values, np.float32)
 
 
-def _bits(flags: NDArray[np.bool_]) -> Any:
+def _bits(flags: NDArray[np.bool_], lent: Lane) -> DeviceArray:
     packed = np.packbits(flags, bitorder="little")
-    return cp.asarray(np.concatenate([packed, np.zeros(-len(packed) % 4, np.uint8)]).view(np.uint32))
+    return lent.table(np.append(packed, np.zeros(-len(packed) % 4, np.uint8)).view(np.uint32), np.uint32)
 
 
-def _joined(parts: list[Any], dtype: type) -> Any:
+def _leaders(selection: Selection) -> NDArray[np.int32]:
+    """For each column that shares its slot, the first column of that slot. For the others, -1."""
+    columns, leaders = np.flatnonzero(selection.slot_of >= 0), np.full(len(selection.slot_of), -1, np.int32)
+    slots = np.unique_all(selection.slot_of[columns])
+    leaders[columns] = np.where(slots.counts > 1, columns[slots.indices], -1)[slots.inverse_indices]
+    return leaders
+
+
+def _joined_on_host(parts: list[DeviceArray], dtype: type) -> DeviceArray:
+    return np.concatenate([np.empty(0, dtype), *parts])
+
+
+def _joined(parts: list[DeviceArray], dtype: type) -> DeviceArray:
     """``cupy.concatenate`` by plain copies, which need no kernel compiled or loaded."""
     if len(parts) == 1:
         return parts[0]

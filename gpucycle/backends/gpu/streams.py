@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import cupy as cp
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from gpucycle.backends.rows import DeviceArray
 
 TRANSFER_BYTES = 2**21
 """One copy to the device: long enough to fill the bus, and short enough that 16 threads pin only 128 MB."""
@@ -60,6 +62,17 @@ class Lane:
     def __init__(self) -> None:
         # A blocking stream waits for the default one, where the user's matrix may still be being written.
         self.stream = cp.cuda.Stream(non_blocking=False)
+        self.tables: list[DeviceArray] = []
+
+    def table(self, values: NDArray[Any], dtype: DTypeLike) -> DeviceArray:
+        """A copy on the device of what all blocks share. It is sent once, and must not be written to.
+
+        A table is known by its contents, since each task on a cluster brings a copy of its own.
+        """
+        values = np.asarray(values, dtype)
+        table = _table(cp.cuda.runtime.getDevice(), values.tobytes(), values.dtype, values.shape)
+        self.tables.append(table)  # it may leave the cache while a kernel reads it
+        return table
 
     @cached_property
     def ferries(self) -> list[Ferry]:
@@ -67,6 +80,14 @@ class Lane:
         size = 4 * TRANSFER_BYTES
         pinned = np.frombuffer(cp.cuda.alloc_pinned_memory(size), np.uint8, size)
         return [Ferry(half) for half in np.split(pinned, 2)]
+
+
+@lru_cache(maxsize=64)
+def _table(card: int, contents: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> DeviceArray:
+    with cp.cuda.using_allocator(None):  # It outlasts the run, and must not keep the user's pool alive.
+        table = cp.asarray(np.frombuffer(contents, dtype).reshape(shape))
+    cp.cuda.get_current_stream().synchronize()  # before other streams read it
+    return table
 
 
 _idle: dict[int, list[Lane]] = {}
@@ -94,4 +115,5 @@ def lane(near: Any = None) -> Iterator[Lane]:
             raise
         finally:
             lent.stream.synchronize()
+            lent.tables.clear()
             idle.append(lent)

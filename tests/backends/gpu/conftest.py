@@ -41,7 +41,7 @@ def _take_modules():
 
 
 def _backend(is_real):
-    names = ("feed", "kernels", "memory", "nvcomp", "streams")
+    names = ("feed", "kernels", "memory", "nvcomp", "parts", "streams")
     return SimpleNamespace(
         is_real=is_real,
         cp=import_module("cupy"),
@@ -67,7 +67,9 @@ def standin(standin_environment, standin_modules, monkeypatch):
         loaded = _backend(is_real=False)
         monkeypatch.setattr(loaded.streams, "TRANSFER_BYTES", 2**14)  # so that small matrices fill buffers
         monkeypatch.setattr(loaded.feed, "LARGEST_BATCH", 2**17)
-        loaded.cp.cuda.traffic.clear()
+        for record in (loaded.cp.cuda.traffic, loaded.cp.cuda.crossings, loaded.cp.cuda.cards_used):
+            record.clear()
+        loaded.streams._table.cache_clear()
         yield loaded
         loaded.cp.get_default_memory_pool().set_limit(size=0)
     finally:

@@ -5,6 +5,7 @@ Results are checked by the tests. With ``--overread`` a kernel is told that an a
 
 import sys
 from contextlib import suppress
+from unittest.mock import Mock
 
 import cupy as cp
 import numpy as np
@@ -13,6 +14,8 @@ from gpucycle import GpucycleError
 from gpucycle.backends import gpu
 from gpucycle.backends.gpu import feed, kernels
 from gpucycle.io.types import Values
+from gpucycle.model.rules import given_rules
+from tests.backends.gpu import per_cell
 from tests.backends.gpu.matrices import EDGES, N_GENES, DeviceBlock, HostBlock, matrix, plan
 
 
@@ -27,31 +30,35 @@ def scans():
     feed.LARGEST_BATCH = 2**12
     damaged = matrix(lengths=EDGES)
     damaged.indices[::50], damaged.indices[-1] = -1, N_GENES
-    logged = plan(values=Values("recoverable", 1.0), counted=np.arange(N_GENES) % 5 > 0)
+    genome = np.arange(N_GENES) % 3
+    logged = plan(values=Values("recoverable", 1.0), counted=genome == 0, foreign=genome == 1, merged=True)
     for whole in (damaged, matrix(lengths=EDGES, messy=True), matrix(lengths=EDGES)):
         for block, scan_plan in (
             (HostBlock(whole), logged),
             (DeviceBlock(cp, whole), plan(n_slots=(N_GENES,))),
         ):
             with suppress(*[GpucycleError] * (whole is damaged)):
-                (rows,), _, _ = gpu.scan(block, scan_plan)
+                (rows,) = gpu.scan(block, scan_plan)
     return rows
 
 
 def cells(rows):
-    n, frames = len(rows), np.ones((2, 8))
-    ones, codes = np.ones(n, np.float32), np.arange(n, dtype=np.int32) % 2
-    gpu.to_host(rows, np.array([0, 5, n - 2, n - 1]))
-    gpu.count_markers(rows, ones, ones, np.ones((rows.n_slots, 3)))
-    x, y = gpu.project(rows, np.ones(n), np.ones((rows.n_slots, 2)), codes, frames)
-    gpu.summarise(x, y, codes - 1, codes, ones, np.zeros((1, 2)), frames, np.array([1.0, 2.0, 3.0]))
-    gpu.count_groups(codes - 1, codes.astype(np.int16), 1, 2)
+    n, rules, picked = len(rows), given_rules(1.2), np.array([0, 5, len(rows) - 2, len(rows) - 1])
+    gpu.to_host(rows, picked)
+    gpu.pick(rows, picked, np.arange(rows.n_slots, dtype=np.int32) % 4 - 1, 3)
+    gpu.project(rows, np.ones(n), np.ones((rows.n_slots, 2)))
+    sums = gpu.weigh(rows, per_cell.codes(n, 3), 3, None, per_cell.weighing(rows.n_slots)).sums
+    for own in (sums, per_cell.sums(301)):
+        gpu.settle(own, per_cell.frames())
+    evidence, placing = per_cell.evidence(301), per_cell.placing()
+    gpu.survey(evidence, np.arange(301) % 9 > 0, per_cell.BATCHES, placing.verdict, rules)
+    gpu.finish(evidence, per_cell.codes(301, 4), 4, placing, rules)
 
 
 if __name__ == "__main__":
-    if hasattr(cp.cuda, "set_allocator"):
-        cp.cuda.set_allocator(None)  # a pool would hide a step from one array into the next
+    cp.cuda.set_allocator(None)  # a pool would hide a step from one array into the next
+    kernels._compiled = compiled = Mock(wraps=kernels._compiled)
     unshuffle(missing="--overread" in sys.argv)
     cells(scans())
-    assert kernels._compiled.cache_info().currsize >= len(kernels.KERNELS)
+    assert {call.args[0] for call in compiled.call_args_list} == set(kernels.KERNELS)
     print("Every kernel ran.")

@@ -28,11 +28,15 @@ def matrix(seed=0, lengths=None, n_genes=N_GENES, index=np.int32, value=np.float
     return Piece(np.cumsum([0, *lengths], dtype=np.int64), indices, data)
 
 
-def plan(n_genes=N_GENES, n_slots=(400,), values=None, counted=None):
+def plan(n_genes=N_GENES, n_slots=(400,), values=None, counted=None, foreign=None, merged=False):
     rng = np.random.default_rng(1)
     columns = [np.append(rng.permutation(n_genes)[: n - 1], -1) for n in n_slots]
     selections = [Selection.of(chosen, n_genes) for chosen in columns]
-    return ScanPlan("the test", "X", 1_000, values or Values("counts"), counted, selections)
+    if merged:  # A tenth of the other columns join a slot, and some slots get many.
+        for selection in selections:
+            more = (selection.slot_of < 0) & (rng.random(n_genes) < 0.1)
+            selection.slot_of[more] = rng.geometric(0.02, more.sum()) % selection.n_slots
+    return ScanPlan("the test", "X", 1_000, values or Values("counts"), counted, foreign, selections)
 
 
 @dataclass
@@ -73,17 +77,15 @@ class DeviceBlock(HostBlock):
 
 def assert_same_rows(found, expected, rtol=0):
     assert (found.start, found.n_slots) == (expected.start, expected.n_slots)
-    for name in ("indptr", "slots", "values"):
+    for name in ("indptr", "slots", "values", "detected"):
         assert_array_equal(found.arrays[name], expected.arrays[name], name, strict=True)
     assert_allclose(found.totals, expected.totals, rtol=rtol, strict=True)
 
 
 def check_scan(backend, whole, scan_plan, block=None, rtol=0):
     """Scan on both devices. Totals of fractions may differ by ``rtol``, being added in another order."""
-    expected_panels, expected_totals, expected_detected = cpu.scan(HostBlock(whole), scan_plan)
-    panels, totals, detected = backend.scan(block or HostBlock(whole), scan_plan)
-    assert_allclose(totals, expected_totals, rtol=rtol, strict=True)
-    assert_array_equal(detected, expected_detected, strict=True)
+    expected_panels = cpu.scan(HostBlock(whole), scan_plan)
+    panels = backend.scan(block or HostBlock(whole), scan_plan)
     for rows, expected in zip(panels, expected_panels, strict=True):
         assert_same_rows(backend.to_host(rows), expected, rtol)
     return panels

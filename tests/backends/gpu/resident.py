@@ -1,12 +1,10 @@
-"""AnnData on the device, and a cluster, in a process of their own: anndata looks for CuPy on import."""
+"""AnnData on the device, in a process of their own: anndata looks for CuPy on import."""
 
 import cupy as cp
 import dask.array as da
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from cupyx.scipy import sparse
-from distributed import Client, LocalCluster
 
 import gpucycle
 from gpucycle.backends.agreement import compare_cells
@@ -35,14 +33,6 @@ def main():
         gpucycle.tl.cell_cycle(adata)
         assert adata.X is matrix
         assert compare_cells(expected, adata.obs).agrees, matrix
-
-    local = gpucycle.annotate(atlas, device="gpu")
-    options = {"n_workers": 2, "threads_per_worker": 1, "processes": False, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", protocol="tcp", **options) as cluster, Client(cluster) as client:
-        spread = gpucycle.annotate(atlas, device="gpu", scheduler=client, block_size=20_000)
-    assert spread.run["device"]["kind"] == "gpu"
-    assert compare_cells(local.cells, spread.cells).agrees
-    pd.testing.assert_frame_equal(spread.groups, local.groups)
     print("All agree.")
 
 

@@ -7,64 +7,154 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpucycle.backends import cpu
-from tests.backends.gpu.matrices import HostBlock, matrix, plan
+from gpucycle.backends.cpu.place import tally
+from gpucycle.backends.protocol import Backend
+from gpucycle.backends.rows import Rows
+from gpucycle.backends.tables import PerCell, Sum, UnitSum
+from gpucycle.model.profile import load_profile
+from gpucycle.model.rules import PUBLISHED_RULES, default_rules
+from tests.backends.gpu import per_cell
+from tests.backends.gpu.matrices import N_GENES, HostBlock, matrix, plan
+
+FLOAT32 = {"rtol": 2e-7, "atol": 1e-12, "strict": True}
+"""Results are worked out in float64, so they differ by at most one step of float32."""
 
 
-def test_every_cpu_function_has_a_twin_with_its_signature(gpu):
-    assert gpu.backend.__all__ == cpu.__all__
-    for name in cpu.__all__:
-        twins = (inspect.signature(getattr(backend, name)).parameters for backend in (cpu, gpu.backend))
-        assert next(twins) == next(twins), name
+def test_every_function_of_the_protocol_has_its_parameters(gpu):
+    names = sorted(name for name in vars(Backend) if not name.startswith("_"))
+    assert gpu.backend.__all__ == names
+    for name in names:
+        _, *expected = inspect.signature(getattr(Backend, name)).parameters
+        assert list(inspect.signature(getattr(gpu.backend, name)).parameters) == expected
 
 
-@pytest.fixture(params=["resident", "spilled", "in parts", "wide"])
-def panels(gpu, request, monkeypatch):
-    """The same rows for the GPU and for the CPU."""
-    n_genes, n_slots = (70_000, 66_000) if request.param == "wide" else (3_000, 900)
-    (rows,), _, _ = gpu.backend.scan(HostBlock(matrix(n_genes=n_genes)), plan(n_genes, (n_slots,)))
-    on_host = gpu.backend.to_host(rows)
-    if request.param == "in parts":
-        monkeypatch.setitem(gpu.backend.project.__globals__, "within_memory", lambda work: work(16))
-    return rows if request.param in ("resident", "wide") else on_host, on_host
+@pytest.fixture(params=["on the device", "on the host", "on the device, in parts", "on the host, in parts"])
+def place(gpu, request, monkeypatch):
+    """Puts rows or numbers where a kernel is to find them."""
+    if "parts" in request.param:
+        monkeypatch.setattr(gpu.parts, "within_memory", lambda work: work(7))
+
+    def place(kept):
+        if "host" in request.param:
+            return kept
+        if isinstance(kept, PerCell):
+            return PerCell(*map(gpu.cp.asarray, kept))
+        return Rows(kept.start, *map(gpu.cp.asarray, kept.arrays.values()), kept.n_slots)
+
+    return place
 
 
-def test_count_markers(gpu, panels):
-    rng, (rows, on_host) = np.random.default_rng(0), panels
-    scale, depth = rng.uniform(0.2, 2, (2, len(rows))).astype(np.float32)
-    scale[::2] = 0
-    table = rng.uniform(0, 2, (rows.n_slots, 3))
-    sums, seen = gpu.backend.count_markers(rows, scale, depth, table)
-    expected_sums, expected_seen = cpu.count_markers(on_host, scale, depth, table)
-    assert_allclose(sums, expected_sums, rtol=2e-7, strict=True)
-    assert_array_equal(seen, expected_seen, strict=True)
-    assert 0 < seen.sum() < rows.n_slots
+def scanned(kind="counts"):
+    n_genes, n_slots = (70_000, 66_000) if kind == "wide" else (N_GENES, 1_500)
+    whole, rng, options = matrix(n_genes=n_genes), np.random.default_rng(0), {}
+    whole.data[::37] *= 40  # loud genes, which are capped
+    if kind == "fractions":
+        whole.data[:] *= np.repeat(rng.lognormal(size=len(whole.indptr) - 1), np.diff(whole.indptr))
+    if kind == "mixed":
+        options = {"counted": np.arange(n_genes) % 3 > 0, "foreign": np.arange(n_genes) % 3 == 0}
+    return cpu.scan(HostBlock(whole), plan(n_genes, (n_slots,), **options))[0]
 
 
-def test_project(gpu, panels):
-    rng, (rows, on_host) = np.random.default_rng(0), panels
-    scale, weights = rng.uniform(0, 3, len(rows)), np.asfortranarray(rng.normal(size=(rows.n_slots, 2)))
-    arguments = scale, weights, rng.integers(0, 5, len(rows), np.int32), rng.normal(size=(5, 8))
-    expected = cpu.project(on_host, *arguments)
-    assert_allclose(gpu.backend.project(rows, *arguments), expected, rtol=0, atol=1e-12, strict=True)
+@pytest.mark.parametrize("kind", ["counts", "fractions", "mixed", "wide", "library"])
+def test_weigh(gpu, place, kind):
+    rows, library = scanned(kind), None
+    if kind == "library":
+        library = np.resize([5.0, 0, 1e4, np.nan, 300, np.inf, -1, 1e13], len(rows))
+    arguments = per_cell.codes(len(rows), 4), 4, library, per_cell.weighing(rows.n_slots)
+    found, expected = gpu.backend.weigh(place(rows), *arguments), cpu.weigh(rows, *arguments)
+    values, unit = map(gpu.backend.get, found.sums)
+    assert_allclose(values, expected.sums.values, **FLOAT32)
+    assert_array_equal(unit, expected.sums.unit, strict=True)
+    assert_array_equal(found.totals, expected.totals, strict=True)
+    assert_array_equal(found.seen, expected.seen, strict=True)
+    totals = found.totals.sum(axis=0)
+    assert totals[UnitSum.N_SCORED] > 10
+    assert totals[UnitSum.N_NEAR_EMPTY] > 0
+    assert (totals[UnitSum.N_FOREIGN] > 0) == (kind == "mixed")
+    assert 0 < (values[Sum.MARKERS, unit >= 0] == 0).mean() < 1  # some cells are meiotic
 
 
-@pytest.mark.parametrize("n", [0, 5, 5_000])
-def test_summarise(gpu, n):
-    rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(2, n))
-    batch, frame = rng.integers(-1, 3, n, np.int32), rng.integers(0, 5, n, np.int32)
-    origins, frames = rng.normal(size=(3, 2)), rng.uniform(0, 2, (5, 8))
-    origins[0] = 0
-    if n:  # On the origin, on the axes, and so little under 2π that float32 would round up to it.
-        x[:4], y[:4], batch[:4] = [0, -1, 0, 1], [0, 0, 1, -1e-12], 0
-    arguments = x, y, batch, frame, rng.random(n, np.float32), origins, frames, np.array([1.0, 3.0, 5.5])
-    (placed, phase), (expected, expected_phase) = gpu.backend.summarise(*arguments), cpu.summarise(*arguments)
-    assert_allclose(placed, expected, rtol=2e-7, strict=True)
-    assert_array_equal(phase, expected_phase, strict=True)
+def test_a_tie_in_the_meiotic_rule_falls_as_on_the_cpu(gpu):
+    """Each cell has one spare meiotic molecule to ten of markers, on a scale that binary cannot hold."""
+    n, length, rng = 200, 100, np.random.default_rng(0)
+    role = np.repeat(np.uint8([1, 2, 3]), [length - 12, 10, 2])
+    slots = np.concatenate([rng.permutation(length) for _ in range(n)]).astype(np.uint16)
+    values = np.where(role[slots] == 1, rng.integers(3, 9, n * length), 1).astype(np.float32)
+    own = np.arange(n + 1) * length, slots, values, np.full(n, 1e4), np.full(n, length, np.int32)
+    arguments = np.zeros(n, np.int32), 1, None, per_cell.weighing(length)._replace(role=role)
+    found, expected = (
+        backend.get(backend.weigh(Rows(0, *own, length), *arguments).sums.values)[Sum.MARKERS]
+        for backend in (gpu.backend, cpu)
+    )
+    assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize(("n", "n_groups"), [(0, 2), (1, 1), (5_001, 1), (5_001, 700)])
-def test_count_groups(gpu, n, n_groups):
-    rng = np.random.default_rng(0)
-    arguments = rng.integers(-1, n_groups, n, np.int32), rng.integers(0, 10, n, np.int16), n_groups, 10
-    assert_array_equal(gpu.backend.count_groups(*arguments), cpu.count_groups(*arguments), strict=True)
+@pytest.mark.parametrize("kind", ["counts", "wide"])
+def test_project(gpu, place, kind):
+    rng, rows = np.random.default_rng(0), scanned(kind)
+    arguments = rng.uniform(0, 3, len(rows)), np.asfortranarray(rng.normal(size=(rows.n_slots, 2)))
+    found = gpu.backend.project(place(rows), *arguments)
+    assert_allclose(found, cpu.project(rows, *arguments), rtol=0, atol=1e-11, strict=True)
+
+
+@pytest.mark.parametrize("cells", [[], [0], [3, 14, 14, 100, 169]])
+def test_pick(gpu, place, cells):
+    rows = scanned()
+    column_of = np.full(rows.n_slots, -1, np.int32)
+    column_of[5::30] = np.arange(50)[::-1]
+    arguments = np.int64(cells), column_of, 51
+    assert_array_equal(gpu.backend.pick(place(rows), *arguments), cpu.pick(rows, *arguments), strict=True)
+
+
+@pytest.mark.parametrize("n", [0, 1, 2_501])
+def test_settle(gpu, place, n):
+    sums, frames = per_cell.sums(n), per_cell.frames()
+    found, expected = gpu.backend.settle(place(sums), frames), cpu.settle(sums, frames)
+    assert_allclose(gpu.backend.get(found.values), expected.values, **FLOAT32)
+    assert_array_equal(gpu.backend.get(found.unit), expected.unit, strict=True)
+
+
+@pytest.fixture(scope="module")
+def rules():
+    return default_rules(load_profile())._replace(shift=(0.25, -0.5))
+
+
+@pytest.mark.parametrize(("n", "some"), [(0, False), (33, False), (2_501, False), (2_501, True)])
+def test_survey(gpu, place, rules, n, some):
+    evidence, used = per_cell.evidence(n), np.arange(n) % 3 > 0 if some else None
+    arguments = used, per_cell.BATCHES, per_cell.VERDICTS, rules
+    found, expected = gpu.backend.survey(place(evidence), *arguments), cpu.survey(evidence, *arguments)
+    assert_array_equal(found.sums, expected.sums, strict=True)
+    assert_array_equal(found.places, expected.places, strict=True)
+    assert n < 100 or found.places.any(axis=(0, 2, 3)).all()
+
+
+@pytest.mark.parametrize(
+    ("n", "n_groups", "published"), [(0, 2, False), (1, 1, False), (2_501, 1, True), (2_501, 700, False)]
+)
+def test_finish(gpu, place, rules, n, n_groups, published):
+    evidence, placing, group = per_cell.evidence(n), per_cell.placing(), per_cell.codes(n, n_groups, seed=1)
+    if published:
+        rules, placing = PUBLISHED_RULES, placing._replace(verdict=np.ones_like(placing.verdict))
+    arguments = group, n_groups, placing, rules
+    found, expected = gpu.backend.finish(place(evidence), *arguments), cpu.finish(evidence, *arguments)
+    assert_array_equal(found.evidence, expected.evidence, strict=True)
+    assert_allclose(found.calls, expected.calls, **FLOAT32)
+    assert_array_equal(found.phase, expected.phase, strict=True)
+    regrouped = tally(*found[:3], group, n_groups, rules.window)
+    assert_array_equal(found.sums, regrouped, strict=True)
+
+
+def test_a_block_without_units(gpu, place, rules):
+    rows, none = scanned(), np.empty(0, np.int32)
+    unit, results = np.full(len(rows), -1, np.int32), []
+    frames, placing = (
+        own._make(table[:0] for table in own) for own in (per_cell.frames(), per_cell.placing())
+    )
+    for backend, own in ((gpu.backend, place(rows)), (cpu, rows)):
+        sums, *tallies = backend.weigh(own, unit, 0, None, per_cell.weighing(rows.n_slots))
+        evidence = backend.settle(sums, frames)
+        surveyed = backend.survey(evidence, None, none, placing.verdict, rules)
+        results.append([*tallies, *surveyed, *backend.finish(evidence, unit, 0, placing, rules)])
+    for found, expected in zip(*results, strict=True):
+        assert_array_equal(found, expected, strict=True)

@@ -3,10 +3,17 @@
 import re
 import shutil
 import subprocess
+from enum import EnumType
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from gpucycle.backends import rows, tables
+from gpucycle.model.frames import weighing
+from gpucycle.model.profile import load_profile
+from gpucycle.model.rules import PUBLISHED_RULES
 
 KERNELS = Path(__file__).parents[3] / "kernels"
 FILES = sorted(path.name for path in KERNELS.glob("*.cu"))
@@ -19,6 +26,30 @@ def test_the_loader_lists_every_kernel(gpu):
         for name in re.findall(r"__global__ void __launch_bounds__.*\n\s+(\w+)", (KERNELS / file).read_text())
     }
     assert found == {name: file for name, (file, _) in gpu.kernels.KERNELS.items()}
+
+
+def test_the_header_has_the_constants_and_layouts_that_python_has():
+    header, python = (KERNELS / "tables.cuh").read_text(), vars(rows) | vars(tables)
+    constants = {name: int(value) for name, value in re.findall(r"(\w+) = (-?\d+)", header)}
+    assert constants == {name: own for name, own in python.items() if name.isupper() and type(own) is int}
+
+    enums = {
+        name: {member: number for number, member in enumerate(re.findall(r"\w+", members))}
+        for name, members in re.findall(r"namespace (\w+) { enum {([^}]*), COUNT }", header)
+    }
+    assert enums == {
+        name: {member.name: member.value for member in own}
+        for name, own in python.items()
+        if isinstance(own, EnumType) and len(own)
+    }
+
+    structs = dict(re.findall(r"struct (\w+) { double ([^;]*);", header))
+    for own in (weighing(load_profile()), PUBLISHED_RULES):
+        assert re.split(r",\s+", structs[type(own).__name__]) == [
+            f"{name}[{len(value)}]" if isinstance(value, tuple) else name
+            for name, value in own._asdict().items()
+            if not isinstance(value, np.ndarray)
+        ]
 
 
 @pytest.mark.parametrize("file", FILES)

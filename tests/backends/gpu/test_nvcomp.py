@@ -43,7 +43,7 @@ def scan_both_ways(gpu, monkeypatch, path, start=0, stop=600):
     block, results = open_atlas(path).sources[0].matrix.rows(start, stop), []
     for setting in ("1", "0"):
         monkeypatch.setenv("GPUCYCLE_NVCOMP", setting)
-        (rows,), _, _ = gpu.backend.scan(block, plan(7_000))
+        (rows,) = gpu.backend.scan(block, plan(7_000))
         results.append(gpu.backend.to_host(rows))
     assert_same_rows(*results)
 
@@ -54,7 +54,20 @@ def test_a_converted_store_is_decoded_on_the_device(gpu, monkeypatch, decoded, a
     assert decoded
 
 
-def test_so_is_a_huge_one_whose_narrow_indices_are_not_shuffled(gpu, monkeypatch, decoded, atlas, tmp_path):
+def test_version_5_3_serves_too_and_others_are_refused(gpu, monkeypatch, decoded, atlas, tmp_path):
+    if gpu.is_real:
+        pytest.skip("only the stand-in can change its version")
+    path, library = gpucycle.convert(atlas, tmp_path / "converted.zarr"), gpu.nvcomp.library.__wrapped__
+    monkeypatch.setattr(gpu.nvcomp, "library", library)
+    monkeypatch.setattr("nvidia.libnvcomp.__version__", "5.3.0.16")
+    scan_both_ways(gpu, monkeypatch, path, stop=50)
+    assert decoded
+    monkeypatch.setattr("nvidia.libnvcomp.__version__", "5.0.0.6")
+    with pytest.raises(gpucycle.GpucycleError, match=r"needs nvCOMP 5\.3 or 6"):
+        library()
+
+
+def test_a_huge_store_has_narrow_indices_that_are_not_shuffled(gpu, monkeypatch, decoded, atlas, tmp_path):
     monkeypatch.setattr("gpucycle.tools.convert.counts._HUGE", 0)
     path = gpucycle.convert(atlas, tmp_path / "converted.zarr")
     assert zarr.open_array(path / "X/indices").dtype == np.uint16

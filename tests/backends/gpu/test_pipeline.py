@@ -8,6 +8,7 @@ import pytest
 
 from gpucycle import GpucycleError
 from gpucycle.backends import cpu
+from gpucycle.backends.tables import PerCell
 from tests.backends.gpu.matrices import N_GENES, DeviceBlock, HostBlock, check_scan, matrix, plan
 
 
@@ -34,10 +35,8 @@ def test_a_resident_matrix_stays_on_its_own_device(standin):
         block = DeviceBlock(standin.cp, whole)
     traffic = standin.cp.cuda.traffic
     traffic.clear()
-    (rows,), _, _ = standin.backend.scan(block, plan())
-    standin.backend.project(
-        rows, np.ones(len(rows)), np.ones((400, 2)), np.zeros(len(rows), np.int32), np.ones((1, 8))
-    )
+    (rows,) = standin.backend.scan(block, plan())
+    standin.backend.project(rows, np.ones(len(rows)), np.ones((400, 2)))
     assert standin.backend.keep(rows).values.device.id == 1
     assert traffic["to_host"] < 32 * len(rows)
     assert traffic["to_device"] < whole.data.nbytes / 4
@@ -69,7 +68,7 @@ def test_threads_share_the_device_however_little_room_it_has(gpu, room):
 
 
 def test_panels_stay_on_the_device_until_memory_is_short(gpu):
-    (rows,), _, _ = gpu.backend.scan(HostBlock(matrix()), plan(n_slots=(N_GENES,)))
+    (rows,) = gpu.backend.scan(HostBlock(matrix()), plan(n_slots=(N_GENES,)))
     assert gpu.backend.keep(rows) is rows
     leave_room(gpu, 0)
     spilled = gpu.backend.keep(rows)
@@ -79,8 +78,33 @@ def test_panels_stay_on_the_device_until_memory_is_short(gpu):
     )
     rows = spilled  # frees those on the device
     leave_room(gpu, spilled.nbytes // 2 + 16 * N_GENES)
-    arguments = np.ones(len(rows)), np.ones((N_GENES, 2)), np.zeros(len(rows), np.int32), np.ones((1, 8))
+    arguments = np.ones(len(rows)), np.ones((N_GENES, 2))
     np.testing.assert_allclose(gpu.backend.project(spilled, *arguments), cpu.project(spilled, *arguments))
+
+
+def test_sums_stay_on_the_device_until_memory_is_short(gpu):
+    on_host = PerCell(np.arange(60, dtype=np.float32).reshape(6, 10), np.arange(10, dtype=np.int32))
+    sums = PerCell(*map(gpu.cp.asarray, on_host))
+    assert gpu.backend.keep(sums) is sums
+    assert gpu.backend.keep(on_host) is on_host
+    leave_room(gpu, 0)
+    for found, expected in zip(gpu.backend.keep(sums), on_host, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("hides_the_card", [True, False])
+def test_a_pool_such_as_rmms_is_asked_for_its_room(standin, hides_the_card):
+    """The driver sees no room beside a pool that took the card, and plenty beside a small capped one."""
+    cuda, backend = standin.cp.cuda, standin.backend
+    size = cuda.runtime.memGetInfo()[0] - 2**20 if hides_the_card else 2**20
+    taken, pool = cuda.driver.take(size), cuda.Heap(size)
+    with cuda.using_allocator(lambda n_bytes: pool.take(n_bytes, taken)):
+        assert size / 4 <= standin.memory.room() <= size
+        (rows,) = check_scan(backend, matrix(), plan())
+        assert isinstance(backend.keep(rows).values, standin.cp.ndarray) == hides_the_card
+        del rows
+    gc.collect()
+    assert not pool.used[0]
 
 
 def test_no_room_at_all_is_one_clear_error(gpu):
@@ -91,16 +115,19 @@ def test_no_room_at_all_is_one_clear_error(gpu):
 
 def test_the_stand_in_is_strict(standin):
     cp, launch = standin.cp, standin.kernels.launch
-    group, state, counts = cp.zeros(4, np.int32), cp.zeros(4, np.int16), cp.zeros(1, np.uint64)
-    good = [np.int64(4), group, state, np.int64(1), counts]
-    for number, wrong in [(0, 4), (0, np.int32(4)), (1, np.zeros(4, np.int32)), (1, group[::2]), (2, group)]:
+    sums, unit, evidence = cp.zeros(6, np.float32), cp.asarray(np.int32([-1])), cp.zeros(5, np.float32)
+    good = [np.int64(1), sums, unit, None, None, evidence]
+    with cp.cuda.Device(1):
+        elsewhere = cp.zeros(6, np.float32)
+    arrays = np.zeros(6, np.float32), sums[::2], unit, elsewhere
+    for number, wrong in [(0, 1), (0, np.int32(1)), *((1, array) for array in arrays)]:
         with pytest.raises(TypeError, match=f"Argument {number}"):
-            launch("count_groups", (), 1, *good[:number], wrong, *good[number + 1 :])
+            launch("settle", (), 1, *good[:number], wrong, *good[number + 1 :])
     with pytest.raises(TypeError, match="Implicit conversion"):
-        np.asarray(counts)
+        np.asarray(sums)
     stream = cp.cuda.Stream()
     with stream:
-        launch("count_groups", (), 1, *good)
-    assert counts.get() == 0
+        launch("settle", (), 1, *good)
+    assert not evidence.get().any()
     stream.synchronize()
-    assert counts.get() == 4
+    assert np.isnan(evidence.get()).all()

@@ -7,6 +7,8 @@ from scipy.sparse import csr_array
 
 from gpucycle import GpucycleError
 from gpucycle.backends import cpu
+from gpucycle.backends.rows import FOREIGN
+from gpucycle.engine.scan import Skipped
 from gpucycle.io.types import Piece, Values
 from tests.backends.gpu.matrices import (
     N_GENES,
@@ -73,6 +75,36 @@ def test_sorted_rows_are_scanned_once_wherever_they_end(gpu, monkeypatch, seed):
     assert set(launched) == {"scan", "pack"}
 
 
+def test_a_skipped_block_has_empty_rows(gpu):
+    scan_plan = plan(counted=np.arange(N_GENES) < 100, foreign=np.arange(N_GENES) > 200, merged=True)
+    (rows,), (expected,) = (backend.scan(Skipped(5, 45), scan_plan) for backend in (gpu.backend, cpu))
+    assert_same_rows(gpu.backend.to_host(rows), expected)
+    assert len(rows) == 40
+
+
+@pytest.mark.parametrize("messy", [False, True])
+@pytest.mark.parametrize("batch", [2**10, 2**17])
+def test_columns_that_share_a_slot_are_added(gpu, monkeypatch, messy, batch):
+    monkeypatch.setattr(gpu.feed, "LARGEST_BATCH", batch)
+    whole, scan_plan = matrix(messy=messy), plan(n_slots=(400, 2), merged=True)
+    dense = csr_array(whole[::-1], shape=(len(whole.indptr) - 1, N_GENES)).toarray()
+    for rows, selection in zip(check_scan(gpu.backend, whole, scan_plan), scan_plan.selections, strict=True):
+        assert selection.merges
+        expected = dense @ (selection.slot_of[:, None] == np.arange(selection.n_slots))
+        assert_array_equal(gpu.backend.to_host(rows).to_scipy().toarray(), expected)
+
+
+@pytest.mark.parametrize("values", [Values("counts"), Values("logged", 1.0)])
+def test_cells_of_another_genome_are_blanked(gpu, monkeypatch, values):
+    monkeypatch.setattr(gpu.feed, "LARGEST_BATCH", 2**13)
+    genome = np.arange(N_GENES) % 3
+    scan_plan = plan(n_slots=(400, 30), values=values, counted=genome == 0, foreign=genome == 1)
+    for rows in check_scan(gpu.backend, matrix(messy=True), scan_plan, rtol=1e-14):
+        rows = gpu.backend.to_host(rows)
+        assert 0.3 < (rows.detected == FOREIGN).mean() < 0.7
+        assert not rows.totals[rows.detected == FOREIGN].any()
+
+
 def test_no_rows(gpu):
     whole = matrix(lengths=[0])
     check_scan(gpu.backend, whole._replace(indptr=whole.indptr[:1]), plan())
@@ -102,7 +134,7 @@ def test_logs_and_uncounted_features(gpu, kind, log_scale, some_uncounted):
     scan_plan = plan(values=Values(kind, log_scale), counted=counted)
     (rows,) = check_scan(gpu.backend, whole, scan_plan, rtol=1e-14)
     if kind == "recoverable":
-        (expected,), _, _ = cpu.scan(HostBlock(counts), plan(counted=counted))
+        (expected,) = cpu.scan(HostBlock(counts), plan(counted=counted))
         assert (gpu.backend.to_host(rows).values == expected.values).mean() > 0.99
 
 
@@ -120,7 +152,7 @@ def test_totals_of_fractions_do_not_depend_on_where_a_row_lies(gpu, monkeypatch)
     (first,) = check_scan(gpu.backend, whole, plan(), rtol=1e-14)
     for size in (1, 1_000, 4_096):
         monkeypatch.setattr(gpu.feed, "LARGEST_BATCH", size)
-        (rows,), _, _ = gpu.backend.scan(HostBlock(whole, 1_000), plan())
+        (rows,) = gpu.backend.scan(HostBlock(whole, 1_000), plan())
         assert_same_rows(gpu.backend.to_host(rows), gpu.backend.to_host(first))
 
 
@@ -158,7 +190,7 @@ def test_the_first_fault_is_reported_as_on_the_cpu(
 
 @pytest.mark.parametrize("only", [[], [0], [3, 14, 14, 100, 169]])
 def test_take(gpu, only):
-    (rows,), _, _ = gpu.backend.scan(HostBlock(matrix()), plan())
+    (rows,) = gpu.backend.scan(HostBlock(matrix()), plan())
     only = np.array(only, int)
     assert_same_rows(gpu.backend.to_host(rows, only), gpu.backend.to_host(rows).take(only))
 

@@ -10,9 +10,9 @@
 #define __CUDACC_RTC__
 
 extern "C" {
-double atan2(double, double), log2(double), log(double), log1p(double), exp(double), lgamma(double);
-double sqrt(double), cos(double), sin(double), floor(double), fabs(double), rint(double);
-double fmin(double, double), fmax(double, double);
+double atan2(double, double), log2(double), log(double), exp(double), exp2(double);
+long long llrint(double);
+double sqrt(double), fmin(double, double), fmax(double, double);
 float fminf(float, float), fmaxf(float, float), rintf(float);
 }
 
@@ -110,9 +110,9 @@ static const char* run(void (*kernel)(), unsigned n_blocks, unsigned n_threads, 
     return failure;
 }
 
-// A parameter's type, for the stand-in to check: whether it points, NumPy's kind, and the size.
+// A parameter's type, for the stand-in to check: whether it points, NumPy's kind, and its bytes.
 struct Parameter {
-    int is_pointer, kind, size;
+    int is_pointer, kind, size, alignment;
 };
 
 template <class T>
@@ -126,7 +126,7 @@ struct Describe {
 
 template <class T>
 struct Describe<T*> {
-    static constexpr Parameter value() { return {1, Describe<T>::value().kind, sizeof(T)}; }
+    static constexpr Parameter value() { return {1, Describe<T>::value().kind, sizeof(T), alignof(T)}; }
 };
 
 template <class... Types>

@@ -4,7 +4,7 @@ Kernels are the real source, run through ``shim.h``. It is less forgiving than C
 
 - Work on a stream is put off until something waits for it, so a missing wait gives a wrong result.
 - New memory holds rubbish, and a pool with a limit raises ``OutOfMemoryError``.
-- A kernel's arguments must match its C++ signature exactly.
+- A kernel's arguments must match its C++ signature exactly, and lie on the current card.
 - Arrays do no arithmetic, and never turn into NumPy's unasked.
 """
 
@@ -26,22 +26,14 @@ _libc = ctypes.CDLL(None)
 
 def _allocate(n_bytes):
     """Exactly this many bytes, so that AddressSanitizer sees a step past them."""
-    pool, address = get_default_memory_pool(), ctypes.c_void_p()
-    pool.take(n_bytes)
+    claim, address = cuda.get_allocator()(n_bytes), ctypes.c_void_p()
     assert not _libc.posix_memalign(
         ctypes.byref(address), ctypes.c_size_t(256), ctypes.c_size_t(n_bytes or 1)
     )
     memory = (ctypes.c_uint8 * n_bytes).from_address(address.value)
     weakref.finalize(memory, _libc.free, address)
-    ctypes.memset(address, 0xAB, n_bytes)
-    # The pool takes memory back when the program lets go of it, though queued work may still use it.
-    claim = _Claim()
-    weakref.finalize(claim, pool.give_back, n_bytes)
+    ctypes.memset(address, 0xAB, min(n_bytes, 2**24))
     return np.frombuffer(memory, np.uint8), claim
-
-
-class _Claim:
-    pass
 
 
 class ndarray:
@@ -57,6 +49,9 @@ class ndarray:
 
     def __len__(self):
         return len(self._values)
+
+    def __reduce__(self):
+        return asarray, (self.get(),)
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -91,6 +86,7 @@ class ndarray:
     def get(self):
         cuda.get_current_stream().synchronize()
         cuda.traffic["to_host"] += self.nbytes
+        cuda.crossings.append(("to_host", self.dtype.name, self.shape))
         return self._values.copy()
 
     def set(self, host):
@@ -99,6 +95,7 @@ class ndarray:
         if not (self.flags.c_contiguous or self.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
         cuda.traffic.update(to_device=self.nbytes, copies=1)
+        cuda.crossings.append(("to_device", self.dtype.name, self.shape))
         cuda.get_current_stream().queue(
             np.copyto, self._values, host if cuda.is_pinned(host) else host.copy()
         )

@@ -20,7 +20,7 @@ _orders = random.Random(0)
 
 
 class _Parameter(ctypes.Structure):
-    _fields_ = (("is_pointer", ctypes.c_int), ("kind", ctypes.c_int), ("size", ctypes.c_int))
+    _fields_ = tuple((name, ctypes.c_int) for name in ("is_pointer", "kind", "size", "alignment"))
 
 
 class RawModule:
@@ -69,7 +69,8 @@ class _Kernel:
         elif isinstance(argument, ndarray) and argument.flags.c_contiguous:
             row = argument.itemsize * np.prod(argument.shape[1:])
             fits = row == size if kind == "V" else argument.dtype == f"{kind}{size}"
-            if fits and argument.data.ptr % size == 0 and argument.device.id == cuda.runtime.getDevice():
+            aligned = argument.data.ptr % parameter.alignment == 0
+            if fits and aligned and argument.device.id == cuda.runtime.getDevice():
                 return np.array(argument.data.ptr, np.uintp)
         wanted = f"{kind}{size}{'*' * parameter.is_pointer}"
         found = f"{type(argument)} of {getattr(argument, 'dtype', None)}"

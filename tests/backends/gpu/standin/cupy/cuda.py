@@ -1,4 +1,4 @@
-"""Two devices, their streams and events, and one pool of memory."""
+"""Two cards, with their streams, events and memory. As in CUDA, each thread starts on card 0."""
 
 import ctypes
 import os
@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections import Counter, deque
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,12 +14,16 @@ import numpy as np
 MEMORY = 2**30
 traffic = Counter()
 """Bytes ``to_host`` and ``to_device``, and numbers of ``copies`` to the device and of ``launches``."""
+crossings = []
+"""Each copy between host and device: ``to_host`` or ``to_device``, and the array's type and shape."""
+cards_used = set()
+"""Those on which anything has been allocated, or CUDA started."""
 _working = threading.RLock()
 
 
 class _Current(threading.local):
     def __init__(self):
-        self.devices, self.streams = [0], []
+        self.devices, self.streams, self.allocator = [0], [], None
 
 
 _current = _Current()
@@ -30,6 +35,10 @@ class Device:
 
     def __enter__(self):
         _current.devices.append(self.id)
+        return self
+
+    def use(self):
+        _current.devices[-1] = self.id
 
     def __exit__(self, *_):
         _current.devices.pop()
@@ -45,12 +54,12 @@ streams = weakref.WeakValueDictionary()
 
 class Stream:
     def __init__(self, null=False, non_blocking=False):
-        self.ptr, self._device = 0 if null else id(self), runtime.getDevice()
+        self.ptr, self._device = (0, None) if null else (id(self), runtime.getDevice())
         self._queue, self.n_queued = deque(), 0
         streams[self.ptr] = self
 
     def __enter__(self):
-        if self._device != runtime.getDevice():
+        if self.ptr and self._device != runtime.getDevice():
             raise RuntimeError("This stream was not created on this device")
         _current.streams.append(self)
 
@@ -59,6 +68,8 @@ class Stream:
 
     def queue(self, function, *arguments):
         with _working:
+            if self.ptr and self._device != runtime.getDevice():
+                raise RuntimeError("This stream belongs to another card")
             self._queue.append((function, arguments))
             self.n_queued += 1
             if not self.ptr:
@@ -125,22 +136,45 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class _Claim:
+    """Memory goes back when the program lets go of this, though queued work may still use it."""
+
+
+class Heap:
+    """The bytes in use on each card."""
+
+    def __init__(self, size):
+        self.size, self.used = size, Counter()
+
+    def take(self, n_bytes, *also):
+        card, claim = runtime.getDevice(), _Claim()
+        with _working:
+            if self.used[card] + n_bytes > self.size:
+                raise OutOfMemoryError(f"Out of memory allocating {n_bytes:,} bytes.")
+            self.used[card] += n_bytes
+        cards_used.add(card)
+        claim.also = also
+        weakref.finalize(claim, self._give_back, card, n_bytes)
+        return claim
+
+    def _give_back(self, card, n_bytes):
+        with _working:
+            self.used[card] -= n_bytes
+
+
+driver = Heap(MEMORY)
+
+
 class MemoryPool:
     def __init__(self):
-        self._used, self._limit = 0, int(os.environ.get("CUPY_GPU_MEMORY_LIMIT", "0"))
+        self._heap = Heap(MEMORY)
+        self.set_limit(int(os.environ.get("CUPY_GPU_MEMORY_LIMIT", "0")))
 
-    def take(self, n_bytes):
-        with _working:
-            if self._used + n_bytes > min(self._limit or MEMORY, MEMORY):
-                raise OutOfMemoryError(f"Out of memory allocating {n_bytes:,} bytes.")
-            self._used += n_bytes
-
-    def give_back(self, n_bytes):
-        with _working:
-            self._used -= n_bytes
+    def malloc(self, n_bytes):
+        return self._heap.take(n_bytes, driver.take(n_bytes))
 
     def used_bytes(self):
-        return self._used
+        return self._heap.used[runtime.getDevice()]
 
     def free_bytes(self):
         return 0
@@ -152,30 +186,50 @@ class MemoryPool:
         return self._limit
 
     def set_limit(self, size=None):
-        self._limit = size or 0
+        self._limit, self._heap.size = size or 0, size or MEMORY
 
 
 _pool = MemoryPool()
+_allocator = _pool.malloc
 
 
 def get_default_memory_pool():
     return _pool
 
 
-def _free(pointer):
+def get_allocator():
+    return _current.allocator or _allocator
+
+
+def set_allocator(allocator=None):
+    global _allocator
+    _allocator = allocator or driver.take
+
+
+@contextmanager
+def using_allocator(allocator=None):
+    previous, _current.allocator = _current.allocator, allocator or driver.take
+    try:
+        yield
+    finally:
+        _current.allocator = previous
+
+
+def _get_device():
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+    return _current.devices[-1]
 
 
 runtime = SimpleNamespace(
     cudaDevAttrMultiProcessorCount=16,
     deviceGetAttribute=lambda attribute, device: {16: 1}[attribute],
     driverGetVersion=lambda: 13000,
-    free=_free,
-    getDevice=lambda: _current.devices[-1],
+    free=lambda pointer: cards_used.add(_get_device()),
+    getDevice=_get_device,
     getDeviceCount=lambda: 2,
     getDeviceProperties=lambda _: {"name": b"Stand-in", "major": 9, "minor": 0, "totalGlobalMem": MEMORY},
-    memGetInfo=lambda: (MEMORY - _pool.used_bytes(), MEMORY),
+    memGetInfo=lambda: (MEMORY - driver.used[_get_device()], MEMORY),
     runtimeGetVersion=lambda: 13000,
 )
 Stream.null = Stream(null=True)

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from cupy.cuda import streams
 from numcodecs import lz4
 
-__version__ = "6.0.0"
+__version__ = "6.0.0.12"
+"""Set it to 5.3's before loading, and the functions are that version's."""
 _INVALID_VALUE, _CANNOT_DECOMPRESS, _CUDA_BACKEND = 10, 12, 2
 _Addresses, _Sizes = POINTER(c_void_p), POINTER(c_size_t)
 
@@ -19,10 +20,15 @@ class _Options(ctypes.Structure):
     )
 
 
-@CFUNCTYPE(c_int, c_size_t, c_size_t, _Options, _Sizes, c_size_t, c_void_p)
-def _temp_size(n, largest, options, temp_bytes, total, stream):
+@CFUNCTYPE(c_int, c_size_t, c_size_t, _Options, _Sizes, c_size_t)
+def _temp_size_5(n, largest, options, temp_bytes, total):
     temp_bytes[0] = 0
     return 0 if n * largest >= total else _INVALID_VALUE
+
+
+@CFUNCTYPE(c_int, c_size_t, c_size_t, _Options, _Sizes, c_size_t, c_void_p)
+def _temp_size_6(n, largest, options, temp_bytes, total, stream):
+    return _temp_size_5(n, largest, options, temp_bytes, total) if stream in streams else _INVALID_VALUE
 
 
 @CFUNCTYPE(
@@ -49,7 +55,10 @@ def _decompress(sources, lengths, rooms, sizes, n, temp, temp_bytes, targets, op
 
 
 def load_library():
+    own = {"GetTempSize": _temp_size_6} if __version__[0] == "6" else {"GetTempSizeAsync": _temp_size_5}
     return SimpleNamespace(
-        nvcompBatchedLZ4DecompressGetTempSize=ctypes.cast(_temp_size, CFUNCTYPE(c_int)),
-        nvcompBatchedLZ4DecompressAsync=ctypes.cast(_decompress, CFUNCTYPE(c_int)),
+        **{
+            f"nvcompBatchedLZ4Decompress{name}": ctypes.cast(function, CFUNCTYPE(c_int))
+            for name, function in (own | {"Async": _decompress}).items()
+        }
     )

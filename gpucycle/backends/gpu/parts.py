@@ -1,0 +1,72 @@
+"""Run a kernel on all of a block's cells at once or, if the device lacks the room, on some at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import cupy as cp
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpucycle.backends.gpu.memory import within_memory
+from gpucycle.backends.gpu.streams import Lane, lane
+from gpucycle.backends.rows import DeviceArray
+
+T = TypeVar("T")
+
+
+class Part(NamedTuple):
+    """The cells of one launch."""
+
+    cells: slice
+    is_whole: bool
+    lane: Lane
+
+    @property
+    def n_cells(self) -> int:
+        return self.cells.stop - self.cells.start
+
+    def of(self, array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
+        """These cells' columns of an array, on the device. The array may be on either side."""
+        if not isinstance(array, cp.ndarray):
+            return send(array[..., self.cells], dtype)
+        if self.is_whole:
+            return array
+        if array.ndim == 1:
+            return array[self.cells]
+        return send(np.stack([array[row, self.cells].get() for row in range(len(array))]), dtype)
+
+    def kept(self, array: DeviceArray) -> DeviceArray:
+        """A result that is to stay on the device, unless it is short of room."""
+        return array if self.is_whole else array.get()
+
+
+def in_parts(run: Callable[[Part], T], n_cells: int, near: DeviceArray) -> list[T]:
+    """``run``'s result for each part. It works on the card that holds ``near``, if any does."""
+
+    def work(n_parts: int) -> list[T]:
+        with lane(near) as lent:
+            return [run(Part(cells, n_parts == 1, lent)) for cells in _ranges(n_cells, n_parts)]
+
+    return within_memory(work)
+
+
+def joined(parts: Sequence[DeviceArray]) -> DeviceArray:
+    """The parts' columns side by side."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def send(array: NDArray[Any], dtype: DTypeLike) -> DeviceArray:
+    """A copy on the device, of the type and layout that a kernel reads."""
+    return cp.asarray(np.ascontiguousarray(array, dtype))
+
+
+def scalars(fields: tuple[Any, ...], lent: Lane) -> DeviceArray:
+    """The fields of a ``Weighing`` or of ``Rules`` that are not arrays, as the struct in ``tables.cuh``."""
+    return lent.table(np.hstack([own for own in fields if not isinstance(own, np.ndarray)])[None], np.float64)
+
+
+def _ranges(n_cells: int, n_parts: int) -> Iterator[slice]:
+    step = max(-(-n_cells // n_parts), 1)
+    return (slice(first, min(first + step, n_cells)) for first in range(0, max(n_cells, 1), step))

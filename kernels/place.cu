@@ -1,0 +1,213 @@
+// From a cell's sums to its evidence, its calls and its group's sums, a thread to each cell. Twins of
+// gpucycle/backends/cpu/place.py, which documents them.
+#include "common.cuh"
+
+constexpr f64 PI = 3.141592653589793;
+constexpr i64 N_EXPECTED = 3, N_MAPPED = 7;  // the last axes of Frames.expected and Frames.maps
+
+// One cell's numbers, in an array that has a column for each cell.
+template <class T>
+struct Column {
+    T* top;
+    i64 n_cells;
+    __device__ T& operator[](i64 row) const { return top[row * n_cells]; }
+};
+
+__device__ inline i64 in_steps(f64 x) { return llrint(x * ONE); }
+
+// Adds each lane's `sums` to row `key` of `table`, unless that is -1. All lanes must call it.
+//
+// Neighbouring cells mostly share a key, so each run of lanes that do is summed first, and its first lane
+// makes the atomic additions. The sums are integers, so their order changes nothing.
+template <u32 N>
+__device__ inline void add_by_key(i64* table, i32 key, i64 (&sums)[N]) {
+    const u32 lane = lane_number();
+    const i32 key_before = __shfl_sync(ALL_LANES, key, (lane - 1) % WARP);
+    const bool leads = lane == 0 || key != key_before;
+    const u32 later_runs = __ballot_sync(ALL_LANES, leads) >> lane >> 1;
+    const u32 n_left = later_runs ? __ffs(later_runs) : WARP - lane;  // in the run, with this lane
+#pragma unroll
+    for (u32 column = 0; column < N; ++column) {
+        i64 sum = sums[column];
+#pragma unroll
+        for (u32 stride = 1; stride < WARP; stride *= 2) {
+            const i64 further = __shfl_sync(ALL_LANES, sum, (lane + stride) % WARP);
+            if (stride < n_left) sum += further;
+        }
+        if (leads && key >= 0 && sum) add_to(table + i64(key) * N + column, sum);
+    }
+}
+
+__global__ void __launch_bounds__(BLOCK)
+    settle(i64 n_cells, const f32* __restrict__ all_sums, const i32* __restrict__ units,
+           const f64* __restrict__ all_expected, const f64* __restrict__ maps, f32* __restrict__ out) {
+    for (i64 cell = thread_number(); cell < n_cells; cell += n_threads()) {
+        const Column<const f32> sums = {all_sums + cell, n_cells};
+        const Column<f32> evidence = {out + cell, n_cells};
+        const i64 unit = units[cell];
+        if (unit < 0) {
+            for (u32 row = 0; row < Evidence::COUNT; ++row) evidence[row] = not_a_number();
+            continue;
+        }
+        const f64 *expected = all_expected + N_EXPECTED * unit, level = sums[Sum::LEVEL];
+        evidence[Evidence::MARKERS] = sums[Sum::MARKERS];
+        evidence[Evidence::EXPECTED] =
+            f32(expected[0] * sums[Sum::STEADY] + expected[1] * sums[Sum::DEPTH] + expected[2]);
+        const f64 at = fmin(fmax(log2(level) - FIRST_LEVEL, 0.0) * LEVELS_PER_OCTAVE, f64(N_LEVELS - 1));
+        const i32 row = min(i32(at), N_LEVELS - 2);
+        const f64 *low = maps + (unit * N_LEVELS + row) * N_MAPPED, *high = low + N_MAPPED, up = at - row;
+        evidence[Evidence::ERROR] = f32(low[6] + up * (high[6] - low[6]));
+        const f64 u = sums[Sum::U] / level, v = sums[Sum::V] / level;
+        for (u32 axis = 0; axis < 2; ++axis, low += 3, high += 3) {
+            const f64 place =
+                (1 - up) * (low[0] * u + low[1] * v + low[2]) + up * (high[0] * u + high[1] * v + high[2]);
+            evidence[Evidence::X + axis] = level > 0 ? f32(place) : 0;
+        }
+    }
+}
+
+struct alignas(16) Activity {
+    f64 ratio, score;
+};
+
+// Interpolates the activity table. A cell deeper than its last row is scaled down to that.
+__device__ inline Activity look_up(const Activity* table, i32 n_rows, i32 n_columns, f64 markers,
+                                   f64 expected) {
+    f64 at = fmax(log2(expected) - FIRST_EXPECTED, 0.0) * EXPECTED_PER_OCTAVE;
+    if (at > n_rows - 1) markers *= exp2((n_rows - 1 - at) / EXPECTED_PER_OCTAVE), at = n_rows - 1;
+    markers = fmin(fmax(markers, 0.0), f64(n_columns - 1));
+    const i32 row = min(i32(at), n_rows - 2), column = min(i32(markers), n_columns - 2);
+    const f64 up = at - row, right = markers - column;
+    Activity found = {};
+#pragma unroll
+    for (i32 corner = 0; corner < 4; ++corner) {
+        const f64 weight = (corner / 2 ? up : 1 - up) * (corner % 2 ? right : 1 - right);
+        const Activity own = table[(row + corner / 2) * n_columns + column + corner % 2];
+        found.ratio += weight * own.ratio, found.score += weight * own.score;
+    }
+    return found;
+}
+
+__device__ inline i32 bin_of(f64 place, f64 reach) {
+    return i32(fmin(fmax((place / reach + 1) * (SIDE / 2.0), 0.0), f64(SIDE - 1)));
+}
+
+// Adds to `batch_sums` and `places`. If `used` is null, all cells are.
+__global__ void __launch_bounds__(BLOCK)
+    survey(i64 n_cells, const f32* __restrict__ all_evidence, const i32* __restrict__ units,
+           const bool* __restrict__ used, const i32* __restrict__ batches, const u8* __restrict__ verdicts,
+           const Activity* __restrict__ table, i32 n_rows, i32 n_columns, const Rules* __restrict__ rules,
+           const f64* __restrict__ error_variances, const f64* __restrict__ reach, i64* batch_sums,
+           i32* places) {
+    for (i64 cell = thread_number(); cell - lane_number() < n_cells; cell += n_threads()) {
+        const i32 unit = cell < n_cells && (!used || used[cell]) ? units[cell] : -1;
+        const i32 batch = unit >= 0 ? batches[unit] : -1;
+        i64 sums[BatchSum::COUNT] = {};
+        if (unit >= 0 && verdicts[unit] != Verdict::ANGLE) {
+            const Column<const f32> evidence = {all_evidence + cell, n_cells};
+            bool clear = true;
+            if (verdicts[unit] == Verdict::CYCLING) {
+                const f64 markers = evidence[Evidence::MARKERS], expected = evidence[Evidence::EXPECTED];
+                const Activity found = look_up(table, n_rows, n_columns, markers, expected);
+                sums[BatchSum::N_JUDGED] = 1, sums[BatchSum::SCORE] = in_steps(found.score);
+                clear = found.ratio >= rules->clear;
+            }
+            if (clear) {
+                const f64 x = evidence[Evidence::X], y = evidence[Evidence::Y];
+                const f64 error = evidence[Evidence::ERROR];
+                sums[BatchSum::N_CLEAR] = 1, sums[BatchSum::X] = in_steps(x), sums[BatchSum::Y] = in_steps(y);
+                i32 kind = 0;
+                for (i32 lower = 0; lower < N_ERRORS - 1; ++lower)
+                    kind += error * error > 2 * error_variances[lower];
+                i32* square = places + (i64(batch) * N_ERRORS + kind) * SIDE * SIDE;
+                atomicAdd(square + bin_of(x, reach[kind]) * SIDE + bin_of(y, reach[kind]), 1);
+            }
+        }
+        add_by_key(batch_sums, batch, sums);
+    }
+}
+
+// What a result stores for a cell.
+struct Calls {
+    f32 theta, x, y, cycling, theta_sd, score, index;
+    i8 phase;
+};
+
+__device__ inline Calls call_cell(Column<const f32> evidence, const f64* origin, f64 log_odds, u8 verdict,
+                                  const Activity* table, i32 n_rows, i32 n_columns, const Rules& rules) {
+    Calls own;
+    own.cycling = own.score = own.index = not_a_number();
+    f64 drawn_to = 0;
+    if (verdict == Verdict::CYCLING) {
+        const f64 markers = evidence[Evidence::MARKERS], expected = evidence[Evidence::EXPECTED];
+        const Activity found = look_up(table, n_rows, n_columns, markers, expected);
+        own.cycling = f32(1 / (1 + exp(-found.ratio - log_odds))), own.score = f32(found.score);
+        own.index = f32(1 / (1 + exp(-found.ratio - rules.fixed_log_odds)));
+        const f64 activity = fmin(fmax((markers + 1) / (expected + 1), rules.dim[0]), rules.dim[2]);
+        drawn_to = rules.lean * log(rules.dim[1] / activity);
+    }
+    const f64 error = evidence[Evidence::ERROR];
+    const f64 var_x = error * error * rules.stretch, var_y = error * error / rules.stretch;
+    const f64 keep_x = 1 / (1 + var_x * rules.precision[0]), keep_y = 1 / (1 + var_y * rules.precision[1]);
+    const f64 x = drawn_to + keep_x * (evidence[Evidence::X] - origin[0] - drawn_to) - rules.shift[0];
+    const f64 y = keep_y * (evidence[Evidence::Y] - origin[1]) - rules.shift[1];
+    const f64 angle = atan2(y, x);
+    own.x = f32(x), own.y = f32(y), own.theta = f32(angle + 2 * PI * (angle < 0));
+    if (own.theta >= 2 * PI) own.theta = 0;
+    const f64 squared = x * x + y * y, sideways = y * y * keep_x * var_x + x * x * keep_y * var_y;
+    own.theta_sd = f32(1 / sqrt((squared > 0 ? squared * squared / sideways : 0) + 3 / (PI * PI)));
+    const i32 past_g1 =
+        (own.theta < rules.cuts[2]) * ((own.theta >= rules.cuts[0]) + (own.theta >= rules.cuts[1]));
+    own.index *= past_g1 > 0;
+    own.phase = i8(verdict == Verdict::ANGLE ? -1 : own.cycling < 0.5f ? 0 : 1 + past_g1);
+    return own;
+}
+
+// A scored cell's part of its group's sums. It reads only what a result stores, so regrouping gives the same.
+__device__ inline void tally(const Calls& own, Column<const f32> evidence, const Rules& rules,
+                             i64 (&sums)[GroupSum::COUNT]) {
+    sums[GroupSum::N_SCORED] = 1;
+    sums[GroupSum::N_WINDOW] = own.theta > rules.window[0] && own.theta < rules.window[1];
+#pragma unroll
+    for (i32 phase = 0; phase <= GroupSum::N_G2M - GroupSum::N_G0; ++phase)
+        sums[GroupSum::N_G0 + phase] = own.phase == phase;
+    if (own.phase > 0) sums[GroupSum::X] = in_steps(own.x), sums[GroupSum::Y] = in_steps(own.y);
+    if (!isnan(evidence[Evidence::EXPECTED])) {
+        sums[GroupSum::MARKERS] = in_steps(evidence[Evidence::MARKERS]);
+        sums[GroupSum::EXPECTED] = in_steps(evidence[Evidence::EXPECTED]);
+    }
+    if (!isnan(own.score)) {
+        sums[GroupSum::N_JUDGED] = 1, sums[GroupSum::SCORE] = in_steps(own.score);
+        sums[GroupSum::INDEX] = in_steps(own.index);
+        sums[GroupSum::INDEX_SQUARED] = in_steps(f64(own.index) * own.index);
+    }
+}
+
+// Centres each cell, takes its angle, calls its phase, and adds it to `group_sums`, all in one pass.
+__global__ void __launch_bounds__(BLOCK)
+    finish(i64 n_cells, const f32* __restrict__ all_evidence, const i32* __restrict__ units,
+           const i32* __restrict__ groups, const f64* __restrict__ origins, const f64* __restrict__ log_odds,
+           const u8* __restrict__ verdicts, const Activity* __restrict__ table, i32 n_rows, i32 n_columns,
+           const Rules* __restrict__ rules, f32* __restrict__ all_calls, i8* __restrict__ phases,
+           i64* group_sums) {
+    for (i64 cell = thread_number(); cell - lane_number() < n_cells; cell += n_threads()) {
+        i64 sums[GroupSum::COUNT] = {};
+        if (cell < n_cells) {
+            const Column<const f32> evidence = {all_evidence + cell, n_cells};
+            const Column<f32> calls = {all_calls + cell, n_cells};
+            const f32 blank = not_a_number();
+            Calls own = {blank, blank, blank, blank, blank, blank, blank, -1};
+            if (const i64 unit = units[cell]; unit >= 0)
+                own = call_cell(evidence, origins + 2 * unit, log_odds[unit], verdicts[unit], table, n_rows,
+                                n_columns, *rules);
+            calls[Call::THETA] = own.theta, calls[Call::THETA_SD] = own.theta_sd;
+            calls[Call::X] = own.x, calls[Call::Y] = own.y;
+            calls[Call::CYCLING] = own.cycling, calls[Call::SCORE] = own.score;
+            calls[Call::INDEX] = own.index;
+            phases[cell] = own.phase;
+            sums[GroupSum::N_CELLS] = 1;
+            if (!isnan(own.theta)) tally(own, evidence, *rules, sums);
+        }
+        add_by_key(group_sums, cell < n_cells ? groups[cell] : -1, sums);
+    }
+}

@@ -1,0 +1,180 @@
+// The passes over the panel. Twins of gpucycle/backends/cpu/weigh.py, which documents them.
+//
+// A warp takes a cell. Lane `l` takes the entries l, l + 32 ... of the cell's row, wherever that row lies, so
+// each sum has one fixed order.
+#include "common.cuh"
+
+template <class Slot>
+struct Row {
+    const Slot* slots;
+    const f32* values;
+    u32 length;
+};
+
+template <class Slot>
+__device__ inline Row<Slot> row_of(const i64* indptr, const Slot* slots, const f32* values, i64 cell) {
+    return {slots + indptr[cell], values + indptr[cell], u32(indptr[cell + 1] - indptr[cell])};
+}
+
+// Adds the lanes' terms to `sum` one by one, as the CPU does. It is for sparse terms whose sums are compared
+// or rounded: scaled counts often tie, and then the last bit decides.
+__device__ inline f64 add_in_order(f64 sum, f64 term) {
+    for (u32 left = __ballot_sync(ALL_LANES, term != 0); left; left &= left - 1)
+        sum += __shfl_sync(ALL_LANES, term, __ffs(left) - 1);
+    return sum;
+}
+
+// Solves `total = sum(min(count, 1 + share * total))` over a role's genes, from their plain `total`.
+template <class Slot>
+__device__ inline f64 capped(Row<Slot> row, const u8* roles, u8 role, f64 scale, f64 total, f64 share) {
+    for (u32 n_capped = 0;;) {
+        const f64 cap = 1 + share * total;
+        f64 below = 0;
+        u32 n_over = 0;
+        for (u32 step = 0; step < row.length; step += WARP) {
+            const u32 k = step + lane_number();
+            const f64 count = k < row.length && roles[row.slots[k]] == role ? row.values[k] * scale : 0;
+            below = add_in_order(below, count <= cap ? count : 0);
+            n_over += __popc(__ballot_sync(ALL_LANES, count > cap));
+        }
+        if (n_over <= n_capped) return total;
+        total = (below + n_over) / (1 - share * n_over), n_capped = n_over;
+    }
+}
+
+struct Weighed {
+    f64 steady, markers, depth, level, u, v;
+    bool scored;
+};
+
+// Every lane gets the cell's sums, or zeros if it is nearly empty.
+template <class Slot>
+__device__ inline Weighed weigh_cell(Row<Slot> row, f64 library, const u8* roles, const f64* weights,
+                                     const Weighing& rules) {
+    if (!row.length) return {};
+    f64 known = 0, steady = 0;
+    f32 smallest = infinity(), loudest = 0;
+    for (u32 k = lane_number(); k < row.length; k += WARP) {
+        const f32 value = row.values[k], as_steady = roles[row.slots[k]] == Role::STEADY ? value : 0;
+        known += value, steady += as_steady;
+        smallest = fminf(smallest, value), loudest = fmaxf(loudest, as_steady);
+    }
+    known = warp_sum(known);
+    const f64 scale = 1 / fmax(f64(warp_min(smallest)), known / (rules.most_per_gene * row.length));
+    if (library * scale < rules.least_total && known * scale < rules.least_known) return {};
+
+    f64 markers = 0, meiotic = 0, level = 0, u = 0, v = 0;
+    f32 loudest_marker = 0, loudest_meiotic = 0;
+    for (u32 step = 0; step < row.length; step += WARP) {
+        f32 as_marker = 0, as_meiotic = 0;
+        if (const u32 k = step + lane_number(); k < row.length) {
+            const f32 value = row.values[k];
+            const u8 role = roles[row.slots[k]];
+            as_marker = role == Role::MARKER ? value : 0, as_meiotic = role == Role::MEIOTIC ? value : 0;
+            const f64* weight = weights + 3 * u64(row.slots[k]);
+            if (weight[0] != 0 || weight[1] != 0 || weight[2] != 0) {
+                const f64 logged = log2(2 * (value * scale) + 1);
+                level += logged * weight[0], u += logged * weight[1], v += logged * weight[2];
+            }
+        }
+        markers = add_in_order(markers, as_marker * scale);
+        meiotic = add_in_order(meiotic, as_meiotic * scale);
+        loudest_marker = fmaxf(loudest_marker, as_marker);
+        loudest_meiotic = fmaxf(loudest_meiotic, as_meiotic);
+    }
+    const f64 share = rules.largest_share;
+    steady = warp_sum(steady) * scale;
+    if (warp_max(loudest) * scale > 1 + share * steady)
+        steady = capped(row, roles, Role::STEADY, scale, steady, share);
+    if (warp_max(loudest_marker) * scale > 1 + share * markers)
+        markers = capped(row, roles, Role::MARKER, scale, markers, share);
+    if (meiotic - warp_max(loudest_meiotic) * scale > rules.meiotic_share * markers) markers = 0;
+    return {steady, markers, library * scale, warp_sum(level), warp_sum(u), warp_sum(v), true};
+}
+
+// Writes `sums` and `scored_units`, adds to `totals`, and sets flags in `seen`.
+//
+// A warp takes a run of neighbouring cells, which mostly share a unit. Lane `c` keeps column `c` of that
+// unit's totals, and adds it to `totals` only when the unit changes.
+template <class Slot>
+__global__ void __launch_bounds__(BLOCK)
+    weigh(const i64* __restrict__ indptr, const Slot* __restrict__ slots, const f32* __restrict__ values,
+          i64 n_cells, const i32* __restrict__ detected, const f64* __restrict__ library,
+          const i32* __restrict__ units, const u8* __restrict__ roles, const f64* __restrict__ weights,
+          const Weighing* __restrict__ rules, i64 n_slots, f32* __restrict__ sums,
+          i32* __restrict__ scored_units, i64* totals, bool* seen) {
+    const u32 lane = lane_number();
+    const i64 end = n_cells * (warp_number() + 1) / n_warps();
+    i64 pending = 0, pending_unit = 0;
+    const auto flush = [&] {
+        if (pending) add_to(totals + pending_unit * UnitSum::COUNT + lane, pending);
+        pending = 0;
+    };
+    for (i64 cell = n_cells * warp_number() / n_warps(); cell < end; ++cell) {
+        const i32 unit = units[cell];
+        const Row<Slot> row = row_of(indptr, slots, values, cell);
+        const f64 size = library[cell];
+        const bool has_counts = unit >= 0 && detected[cell] > 0 && size > 0 && isfinite(size);
+        const Weighed own = has_counts ? weigh_cell(row, size, roles, weights, *rules) : Weighed{};
+        if (lane == 0) {
+            const auto put = [&](i64 sum, f64 value) { sums[sum * n_cells + cell] = f32(value); };
+            put(Sum::STEADY, own.steady), put(Sum::MARKERS, own.markers), put(Sum::DEPTH, own.depth);
+            put(Sum::LEVEL, own.level), put(Sum::U, own.u), put(Sum::V, own.v);
+            scored_units[cell] = own.scored ? unit : -1;
+        }
+        if (unit < 0) continue;
+        if (unit != pending_unit) flush(), pending_unit = unit;
+        pending += llrint(lane == UnitSum::N_SCORED       ? f64(own.scored)
+                          : lane == UnitSum::N_NEAR_EMPTY ? f64(has_counts && !own.scored)
+                          : lane == UnitSum::N_FOREIGN    ? f64(detected[cell] == FOREIGN)
+                          : lane == UnitSum::STEADY       ? own.steady
+                          : lane == UnitSum::MARKERS      ? own.markers
+                          : lane == UnitSum::DEPTH        ? fmin(own.depth, f64(1u << 31))
+                                                          : 0.0);
+        if (!own.scored) continue;
+        bool* flags = seen + unit * n_slots;
+        for (u32 k = lane; k < row.length; k += WARP)
+            if (!flags[row.slots[k]]) flags[row.slots[k]] = true;  // reads are cached, and writes queue
+    }
+    flush();
+}
+
+struct alignas(16) Pair {
+    f64 first, second;
+};
+
+template <class Slot>
+__global__ void __launch_bounds__(BLOCK)
+    project(const i64* __restrict__ indptr, const Slot* __restrict__ slots, const f32* __restrict__ values,
+            i64 n_cells, const f64* __restrict__ scale, const Pair* __restrict__ weights,
+            f64* __restrict__ out) {
+    for (i64 cell = warp_number(); cell < n_cells; cell += n_warps()) {
+        const Row<Slot> row = row_of(indptr, slots, values, cell);
+        f64 x = 0, y = 0;
+        for (u32 k = lane_number(); k < row.length; k += WARP) {
+            const Pair weight = weights[row.slots[k]];
+            const f64 level = log2(row.values[k] * scale[cell] + 1);
+            x += level * weight.first, y += level * weight.second;
+        }
+        x = warp_sum(x), y = warp_sum(y);
+        if (lane_number() == 0) out[cell] = x, out[n_cells + cell] = y;
+    }
+}
+
+// Writes some cells' counts of some genes into `out`, which holds zeros.
+template <class Slot>
+__global__ void __launch_bounds__(BLOCK)
+    pick(const i64* __restrict__ indptr, const Slot* __restrict__ slots, const f32* __restrict__ values,
+         i64 n_picked, const i64* __restrict__ cells, const i32* __restrict__ column_of, i64 n_columns,
+         f32* __restrict__ out) {
+    for (i64 i = warp_number(); i < n_picked; i += n_warps()) {
+        const Row<Slot> row = row_of(indptr, slots, values, cells[i]);
+        for (u32 k = lane_number(); k < row.length; k += WARP)
+            if (const i32 column = column_of[row.slots[k]]; column >= 0)
+                out[i * n_columns + column] = row.values[k];
+    }
+}
+
+#ifndef __CUDACC_RTC__  // NVRTC is told which instances to make
+void* weigh_instances[] = {(void*)weigh<u16>, (void*)project<u16>, (void*)pick<u16>};
+#endif
