@@ -25,9 +25,9 @@ class Shape(NamedTuple):
 ATLASES = {
     "small": Shape(3_000, 3_350),
     "benchmark": Shape(200_000, 3_350),  # about 2,000 non-zeros per cell
-    "tenth": Shape(400_000, 665),
-    "million": Shape(1_000_000, 665),
-    "large": Shape(4_000_000, 665),  # about 550 non-zeros per cell, over 2³¹ in all
+    "tenth": Shape(400_000, 730),
+    "million": Shape(1_000_000, 730),
+    "large": Shape(4_000_000, 730),  # about 550 non-zeros per cell, over 2³¹ in all
 }
 
 
