@@ -23,7 +23,7 @@ from benchmarks.atlas import ATLASES
 
 UNTIMED = ("tests", "memcheck", "racecheck")
 """These run at once, while the atlases are generated."""
-TIMED = ("capped", "cluster", "resident", "store")
+TIMED = ("capped", "cluster", "resident", "cores", "store")
 """These run one at a time, on a quiet machine. The longest is last, so that it can starve no other."""
 
 
@@ -98,7 +98,7 @@ def main() -> int:
     first = [name for name in UNTIMED if name in chosen]
     first += ["atlas"] * bool(chosen & {"resident", "store", "cluster"})
     same_atlas = "atlas" in first and options.atlas == options.capped_atlas
-    first += ["capped_atlas"] * ("capped" in chosen and not same_atlas)
+    first += ["capped_atlas"] * (bool(chosen & {"capped", "cores"}) and not same_atlas)
     with ThreadPoolExecutor(len(first)) as pool:
         save(dict(zip(first, pool.map(run, first), strict=True)))
     for name in TIMED:

@@ -19,7 +19,7 @@ from benchmarks.atlas import ensure
 from benchmarks.gpu import rsc
 from benchmarks.gpu.record import Part
 from benchmarks.gpu.resident import resident
-from benchmarks.gpu.store import capped, identical, peer_command, store
+from benchmarks.gpu.store import capped, cores, identical, peer_command, store
 from gpucycle.backends import choose_device, find_gpu
 from gpucycle.machine import usable_cores
 
@@ -30,14 +30,8 @@ def card(part: Part) -> None:
 
 
 def tests(part: Part) -> None:
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "tests/backends/gpu",
-        "--ignore=tests/backends/gpu/test_compile.py",
-    ]
+    folder = "tests/backends/gpu"
+    command = [sys.executable, "-m", "pytest", "-q", folder, f"--ignore={folder}/test_compile.py"]
     done = subprocess.run(
         command, env=os.environ | {"GPUCYCLE_REQUIRE_GPU": "1"}, capture_output=True, text=True
     )
@@ -96,7 +90,8 @@ def cluster(part: Part) -> None:
     part.must("cluster_equals_local", identical(local, spread))
 
 
-PARTS = {part.__name__: part for part in (card, tests, atlas, capped_atlas, resident, store, capped, cluster)}
+_PLAIN = card, tests, atlas, capped_atlas, resident, store, capped, cores, cluster
+PARTS = {part.__name__: part for part in _PLAIN}
 PARTS |= {tool: partial(sanitise, tool) for tool in ("memcheck", "racecheck")}
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -15,16 +16,17 @@ import gpucycle
 from benchmarks.gpu import rsc
 from benchmarks.gpu.record import Part
 
-_SCAN_REPEATS = 10
+_SCAN_KERNELS = ("linearise", "scan", "rescan", "merge", "pack")
 
 
 def resident(part: Part) -> None:
     import cupy as cp
+    import zarr
     from cupyx.scipy.sparse import csr_matrix
 
     from gpucycle.backends.agreement import compare_cells
 
-    adata = rsc.load(str(part.store()), lazily=False)
+    adata = rsc.load(zarr.open_group(part.store(), mode="r"), lazily=False)
     on_cpu, host = gpucycle.annotate(adata, device="cpu"), adata.X
     part.note(n_cells=adata.n_obs, n_stored=int(host.nnz))
     peer = None
@@ -38,7 +40,7 @@ def resident(part: Part) -> None:
     part.note(moved_by="rapids-singlecell" if peer else "CuPy")
 
     counts = cp.empty(adata.X.data.shape, adata.X.data.dtype)
-    _scan(part, adata, partial(_copy, counts, adata.X.data))
+    _kernels(part, adata, partial(_copy, counts, adata.X.data))
 
     ours = _median(
         lambda: _wall_seconds(lambda: gpucycle.tl.cell_cycle(adata, groupby="tissue")), part.repeats
@@ -59,42 +61,35 @@ def resident(part: Part) -> None:
         part.at_least("times_rsc", theirs / ours, 10)
 
 
-def _scan(part: Part, adata: Any, copy: Callable[[], None]) -> None:
-    """The matrix's bytes over the time in the scan's kernels, and over that with its host code too."""
-    from gpucycle.atlas import open_atlas
-    from gpucycle.engine import Engine
-    from gpucycle.genes import match
-    from gpucycle.model import choose_method
+def _kernels(part: Part, adata: Any, copy: Callable[[], None]) -> None:
+    """Each kernel's time in a whole annotation, and the matrix's bytes over the time in the scan's."""
+    from gpucycle.backends.gpu.kernels import launch
 
-    copy_rate = 2 * adata.X.data.nbytes / _median(lambda: _device_seconds(copy, copy)(), _SCAN_REPEATS)
-    atlas, module = open_atlas(adata), import_module("gpucycle.backends.gpu.scan")
-    columns = [match(atlas.sources[0].genes, choose_method("default", None, None).genes).columns]
-    launch, launched = module.launch, []
+    copy_rate = 2 * adata.X.data.nbytes / _median(lambda: _device_seconds(copy, copy)(), 10)
+    launched: list[tuple[str, Callable[[], float]]] = []
 
     def timed_launch(name: str, *arguments: Any) -> None:
         launched.append((name, _device_seconds(lambda: launch(name, *arguments), copy)))
 
-    by_kernel = defaultdict(list)
-
-    def kernel_seconds() -> float:
-        launched.clear()
-        engine.scan(columns)
-        for name in {name for name, _ in launched}:
-            by_kernel[name].append(sum(seconds() for own, seconds in launched if own == name))
-        return sum(seconds() for _, seconds in launched)
-
-    with Engine(atlas, device="gpu", threads=1) as engine, patch.object(module, "launch", timed_launch):
-        in_kernels = _median(kernel_seconds, _SCAN_REPEATS)
-    with Engine(atlas, device="gpu") as engine:
-        whole = _median(lambda: _wall_seconds(lambda: engine.scan(columns)), _SCAN_REPEATS)
+    rounds = defaultdict(list)
+    with ExitStack() as stack:
+        for module in ("scan", "weigh", "place"):
+            own = import_module(f"gpucycle.backends.gpu.{module}")
+            stack.enter_context(patch.object(own, "launch", timed_launch))
+        for _ in range(part.repeats + 1):
+            launched.clear()
+            gpucycle.annotate(adata, groupby="tissue", threads=1)
+            for name in dict(launched):
+                rounds[name].append(sum(seconds() for own, seconds in launched if own == name))
+    by_kernel = {name: statistics.median(each[1:]) for name, each in rounds.items()}
     n_bytes = adata.X.data.nbytes + adata.X.indices.nbytes
+    scan_rate = n_bytes / sum(by_kernel.get(name, 0) for name in _SCAN_KERNELS)
     part.note(
         copy_gb_per_s=round(copy_rate / 1e9, 1),
-        scan_kernels_gb_per_s=round(n_bytes / in_kernels / 1e9, 1),
-        scan_step_gb_per_s=round(n_bytes / whole / 1e9, 1),
-        kernel_ms={name: round(1000 * statistics.median(each), 3) for name, each in by_kernel.items()},
+        scan_kernels_gb_per_s=round(scan_rate / 1e9, 1),
+        kernel_ms={name: round(1000 * seconds, 3) for name, seconds in by_kernel.items()},
     )
-    part.at_least("scan_kernels_share_of_copy", n_bytes / in_kernels / copy_rate, 0.7)
+    part.at_least("scan_kernels_share_of_copy", scan_rate / copy_rate, 0.7)
 
 
 def _copy(target: Any, source: Any) -> None:

@@ -61,16 +61,15 @@ def imported() -> Any:
     return rapids_singlecell
 
 
-def load(path: str, lazily: bool) -> Any:
-    """The store's counts as float32, through the fastest codec pipeline."""
+def load(store: Any, lazily: bool) -> Any:
+    """An open store's counts as float32, and its tissues."""
     import numpy as np
     from anndata import AnnData
     from anndata.experimental import read_elem_lazy
     from anndata.io import read_elem
 
-    from benchmarks.peers import annotations, open_store, rows_per_block
+    from benchmarks.peers import annotations, rows_per_block
 
-    store = open_store(path)
     obs, var = annotations(store, "tissue")
     counts = (
         read_elem_lazy(store["X"], (rows_per_block(store), len(var))) if lazily else read_elem(store["X"])
@@ -98,10 +97,12 @@ def main(setting: str, out: str, *paths: str) -> None:
     rsc = imported()
     import dask
 
+    from benchmarks.peers import open_store  # through zarrs, the fastest codec pipeline
+
     for path in paths:
         began = time.perf_counter()
         with dask.config.set(scheduler="threads", num_workers=usable_cores()):
-            adata = load(path, lazily=setting != "memory")
+            adata = load(open_store(path), lazily=setting != "memory")
             rsc.get.anndata_to_GPU(adata)
             score(rsc, adata, persist=setting == "persist").to_csv(out)
         print(round(time.perf_counter() - began, 3))

@@ -1,4 +1,4 @@
-"""From a store to the group table: against the CPU, against the peer, and with little device memory."""
+"""From a store to the group table: against the CPU, against the peer, with little memory, and by cores."""
 
 from __future__ import annotations
 
@@ -150,6 +150,19 @@ def capped(part: Part) -> None:
         command = _Entrant(device, path).command(out(device), f"CUPY_GPU_MEMORY_LIMIT={part.cap}")
         part.note(**{device: measure.run(command).record()})
     _against_cpu(part, gpucycle.read_result(out("cpu")), gpucycle.read_result(out("gpu")))
+
+
+def cores(part: Part) -> None:
+    """The CPU path on the large atlas, as a whole command, bound to 1, 4 and 16 cores."""
+    allowed, seconds = sorted(os.sched_getaffinity(0))[: usable_cores()], {}
+    command = _Entrant("cpu", part.store(part.capped_atlas)).command(Path(part.scratch, "out"))
+    measure.run(command)
+    for n in sorted({min(n, len(allowed)) for n in (1, 4, 16)}):
+        timing = measure.run(["taskset", "-c", ",".join(map(str, allowed[:n])), *command])
+        seconds[n] = timing.median
+        part.note(**{f"on_{n}": timing.record()})
+    if 16 in seconds:
+        part.at_least("times_one_core", seconds[1] / seconds[16], 10)
 
 
 def _size(path: Path) -> dict[str, int]:

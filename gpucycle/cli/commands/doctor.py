@@ -6,7 +6,7 @@ from gpucycle.cli.terminal import command, say
 from gpucycle.errors import GpucycleError
 
 _LIBRARIES = ("numpy", "numba", "dask", "anndata", "zarr", "h5py", "pyarrow", "pandas")
-_OPTIONAL = ("cupy", "nvidia-libnvcomp", "dask-cuda", "rapids-singlecell", "s3fs", "gcsfs")
+_OPTIONAL = ("cupy", "nvidia-libnvcomp", "dask-cuda", "rmm", "rapids-singlecell", "s3fs", "gcsfs")
 _LEAST_AGREEMENT = 0.8
 """With the simulated angles. Unrelated angles give about 0."""
 

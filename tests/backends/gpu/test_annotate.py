@@ -131,13 +131,18 @@ def test_every_thread_works_on_the_card_that_the_caller_chose(standin, store, op
     assert standin.cp.cuda.cards_used == {1}
 
 
-def test_a_cluster_gives_the_local_result_and_runs_no_loop_on_a_cpu(gpu, store, monkeypatch):
+def test_a_cluster_gives_the_local_result(gpu, atlas, store, monkeypatch):
     local = gpucycle.annotate(store, device="gpu", groupby="tissue")
-    for name in cpu.__all__:
-        monkeypatch.delattr(cpu, name)
     options = {"n_workers": 2, "threads_per_worker": 1, "processes": False, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", protocol="tcp", **options) as cluster, Client(cluster) as client:
-        spread = gpucycle.annotate(store, device="gpu", groupby="tissue", scheduler=client, block_size=80_000)
+        on_cluster = {"device": "gpu", "groupby": "tissue", "scheduler": client, "block_size": 80_000}
+        for name in ("settle", "survey", "finish"):
+            monkeypatch.delattr(cpu, name)
+        from_memory = gpucycle.annotate(atlas, **on_cluster)  # These counts are weighed where they are.
+        for name in ("scan", "weigh", "pick"):
+            monkeypatch.delattr(cpu, name)
+        spread = gpucycle.annotate(store, **on_cluster)
+    assert compare_cells(local.cells, from_memory.cells).agrees
     pd.testing.assert_frame_equal(spread.cells, local.cells, check_exact=True)
     pd.testing.assert_frame_equal(spread.groups, local.groups, check_exact=True)
 
