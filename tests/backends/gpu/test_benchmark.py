@@ -2,9 +2,11 @@
 
 import json
 
+import gpucycle
+
 
 def test_a_failed_part_is_recorded_and_the_others_go_on(python, atlas, tmp_path):
-    atlas.write_zarr(tmp_path / "small.zarr")
+    gpucycle.convert(atlas, tmp_path / "small.zarr")
     (tmp_path / "million.zarr").mkdir()
     options = (
         "--capped-atlas",
