@@ -73,6 +73,7 @@ def read_annotations(
         One name per cell.
     sources
         The input of each cell. Names that repeat are told apart by a column that holds these labels.
+        A sample sheet instead has one row for each input, named in its column ``source``.
     """
     if isinstance(path, str | os.PathLike):
         table, origin = read_table(path), str(path)
@@ -84,17 +85,21 @@ def read_annotations(
         origin = (table.schema.metadata or {}).get(b"path", b"the table of annotations").decode()
     names = cell_names.cast(pa.large_string())
     texts = {key: table[key] for key in table.column_names if _may_be_names(table[key].type)}
+    key = find_column(texts, "source")
+    if key and sources is not None and (rows := _by_source(texts[key], sources, origin)) is not None:
+        return Annotations(table.drop_columns(key), rows, origin)
     key = _name_column(texts, names)
     if key is None:
         texts = {key: pc.utf8_upper(_text(column)) for key, column in texts.items()}
         names = pc.utf8_upper(names)
         key = _name_column(texts, names)
     if key is None:
+        by_input = ", or give each input one row, named in a column 'source'" * (sources is not None)
         raise GpucycleError(
             f"No column of {origin} holds the names of these cells, such as "
             f"{listing(cell_names[:3].to_pylist())}. Its first row has "
             f"{listing((column[0] for column in table.columns if len(column)), 6)}. "
-            "Add a column with the names as the input spells them."
+            f"Add a column with the names as the input spells them{by_input}."
         )
     if pc.any(pc.equal(names, key)).as_py():
         raise GpucycleError(
@@ -178,6 +183,17 @@ def _source_codes(columns: dict[str, pa.ChunkedArray], sources: Labels) -> pa.Ar
         if (n := len(set(codes) - {None})) > most:
             best, most = pa.array(codes, pa.int32()).take(encoded.indices), n
     return best
+
+
+def _by_source(listed: pa.ChunkedArray, sources: Labels, origin: str) -> NDArray[np.int64] | None:
+    """Each cell's row of a sample sheet or -1. None unless ``listed`` names inputs, none of them twice."""
+    found = _source_codes({"source": listed}, sources)
+    if found is None or len(found.drop_null().unique()) < len(found) - found.null_count:
+        return None
+    rows = pc.index_in(pa.array(range(len(sources.categories)), found.type), found).fill_null(-1).to_numpy()
+    if absent := [label for label, row in zip(sources.categories, rows, strict=True) if row < 0]:
+        warn(f"The inputs {listing(absent)} are not in {origin}, and their cells get no labels from it.")
+    return np.append(rows, -1).astype(np.int64)[sources.codes]
 
 
 def _qualify(codes: pa.Array, names: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -118,6 +118,19 @@ def test_barcodes_that_repeat_across_inputs(save):
         read_annotations(save("cell,x\na,1\nb,2\n"), names, sources)
 
 
+def test_a_sample_sheet_labels_whole_inputs(save):
+    names, sources = pa.chunked_array([["AA", "CC", "AA", "GG"]]), Labels(np.int32([0, 0, 1, 2]), [*"abc"])
+    sheet = "Source,drug\nlater,x\nb.h5ad,DMSO\nA,nutlin\n"
+    with pytest.warns(GpucycleWarning, match="inputs 'c' are not in"):
+        joined = read_annotations(save(sheet), names, sources)
+    assert {key: joined[key].to_pylist() for key in joined} == {"drug": ["nutlin", "nutlin", "DMSO", None]}
+    numbered = pa.chunked_array([["0", "1", "0", "0"]])  # A sheet's numbers are not taken for these names.
+    days = read_annotations(save("source,day\na,0\nb,1\nc,0\n"), numbered, sources)["day"]
+    assert days.to_pylist() == [0, 0, 1, 0]
+    with pytest.raises(GpucycleError, match="give each input one row"):  # cells under other names
+        read_annotations(save("cell,source,type\nAA-1,a,T\nCC-1,a,B\n"), names, sources)
+
+
 def test_row_numbers_are_not_taken_for_names(save):
     with pytest.raises(GpucycleError, match="numbered from 1"):
         read_annotations(save('"","x"\n"1","a"\n"2","a"\n"3","b"\n'), pa.chunked_array([["0", "1", "2"]]))
