@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpucycle._lazy import lazy_exports
+from gpucycle._version import __version__ as __version__
 from gpucycle.errors import GpucycleError, GpucycleWarning
 
 if TYPE_CHECKING:
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from gpucycle.results.result import Result
     from gpucycle.tools.convert import convert
 
-__version__ = "0.3.0"
 __all__ = [
     "GpucycleError",
     "GpucycleWarning",

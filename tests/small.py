@@ -1,6 +1,7 @@
 """Fixtures of a small atlas and its result, for the folders whose ``conftest.py`` imports them."""
 
 import multiprocessing
+import os
 
 import numpy as np
 import pytest
@@ -36,6 +37,8 @@ def assert_same():
 @pytest.fixture(scope="session")
 def child():
     """Run a function of ``victims`` in a process of its own, and give its exit code."""
+    if os.name != "posix":
+        pytest.skip("needs POSIX signals and resource limits")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["anndata", "zarr", "pytest", "tests.io.write.victims"])
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import click
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.cli.commands import COMMANDS
 from gpucycle.cli.stopping import stop_on_signals
 from gpucycle.cli.terminal import INTERRUPTED

@@ -16,7 +16,7 @@ from dask.sizeof import sizeof
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.backends import Device
 from gpucycle.backends.rows import Rows
 from gpucycle.engine.scheduler import Handle

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.backends import start_gpu
 from gpucycle.engine import Engine, Tap, Workers
 from gpucycle.errors import GpucycleError, recording_warnings

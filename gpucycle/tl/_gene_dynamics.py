@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.errors import recording_warnings
 from gpucycle.pipeline.options import Options
 from gpucycle.tl._fields import places_in_var, set_var

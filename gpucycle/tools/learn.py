@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.atlas import Atlas
 from gpucycle.atlas.totals import find_library
 from gpucycle.backends.rows import Selection

@@ -1,1 +1,1 @@
-from tests.io.conftest import cells, quiet_writers, tiny  # noqa: F401
+from tests.io.conftest import cells, tiny  # noqa: F401

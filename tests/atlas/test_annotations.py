@@ -23,7 +23,6 @@ from gpucycle.io.limits import LIMITS
 from gpucycle.io.parquet import parquet_frame
 from tests.io import layouts
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v2")
 SAVES = {
     "memory": lambda adata, folder: adata,
     "h5ad": layouts.to_h5ad,

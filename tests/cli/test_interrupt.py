@@ -8,6 +8,9 @@ import sys
 import anndata
 import pytest
 
+if os.name != "posix":
+    pytest.skip("needs POSIX signals", allow_module_level=True)
+
 # Each block is slowed down, so that the run is sure to be under way, and would last for minutes.
 SLOW = """
 import sys, time

@@ -16,7 +16,6 @@ from gpucycle import GpucycleError
 from gpucycle.atlas import open_atlas
 from gpucycle.engine import Engine, cluster
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:zarr v3 autosharding")
 BLOCK = 150_000
 
 
@@ -92,6 +91,7 @@ def test_damage_found_by_a_worker_is_one_clear_error(client, tmp_path, cells):
         gpucycle.annotate(tmp_path / "broken.h5ad", scheduler=client, block_size=BLOCK)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 @pytest.mark.parametrize("step", ["scan_block", "_on_block"])
 def test_a_worker_killed_half_way(client, stores, expected, assert_same, tmp_path, step):
     """During the read, and after it, when the worker takes its part of the panel with it."""

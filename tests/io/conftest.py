@@ -1,16 +1,8 @@
-import warnings
-
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-
-
-@pytest.fixture(autouse=True)
-def quiet_writers():
-    """anndata and zarr tell of their coming defaults whenever a test writes a store."""
-    warnings.filterwarnings("ignore", "zarr v3 autosharding|Consolidated metadata|Writing zarr v2")
 
 
 @pytest.fixture(scope="session")

@@ -28,8 +28,6 @@ from gpucycle.io.transposed import join
 from gpucycle.io.zarr_nodes import open_zarr
 from tests.io import layouts
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v2")
-
 TYPES = st.sampled_from(["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8"])
 COMPRESSORS_2 = [None, numcodecs.Blosc(), numcodecs.Zstd(checksum=True), numcodecs.GZip(), numcodecs.Zlib()]
 COMPRESSORS_3 = [[], [codecs.ZstdCodec()], [codecs.GzipCodec()], [codecs.BloscCodec(shuffle="bitshuffle")]]

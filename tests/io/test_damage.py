@@ -22,8 +22,6 @@ from gpucycle.atlas import open_atlas
 from tests.io import layouts
 from tests.io.layouts import read_matrix, to_h5ad, to_zarr
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v2")
-
 STORES = {
     "v3": ({"chunks": (1000,)}, "c/{}"),
     "sharded": ({"chunks": (250,), "shards": (1000,)}, "c/{}"),

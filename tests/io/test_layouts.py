@@ -24,8 +24,6 @@ from gpucycle.io.zarr_nodes import open_zarr
 from tests.io import layouts
 from tests.io.layouts import LAYOUTS, read_matrix
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v2")
-
 
 @pytest.fixture(scope="module")
 def expected(cells):

@@ -21,8 +21,6 @@ from tests.io import layouts
 from tests.io.anndata_0_14.make import example
 from tests.io.layouts import read_matrix
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v[23]")
-
 
 @pytest.mark.parametrize("name", ["atlas.h5ad", "atlas.zarr"])
 def test_numbered_members_of_anndata_0_14(name, tmp_path):

@@ -20,8 +20,6 @@ from gpucycle.io import files
 from tests.io import layouts
 from tests.io.layouts import LAYOUTS, read_matrix
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v2")
-
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import anndata
 import numpy as np
@@ -194,6 +195,7 @@ def test_a_reference_of_ids_with_seurats_headings(simulated, tmp_path):
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse these names")
 def test_odd_paths(simulated, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))

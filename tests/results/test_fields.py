@@ -13,7 +13,6 @@ import gpucycle
 from gpucycle import GpucycleError
 from gpucycle.pipeline import run
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v[23]")
 EVERYTHING = {"stages": True, "scores": True, "where": "donor != 'donor1'", "groupby": "tissue"}
 OWN = ["cc_mine", "cc_b_theta"]
 

@@ -1,7 +1,8 @@
 import csv
+import errno
 import json
+import os
 from contextvars import Context
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,11 @@ def test_a_full_disk_changes_nothing(result, tmp_path, monkeypatch, earlier):
     if earlier:
         result.write(tmp_path / "out", report=False)
     before = contents(tmp_path)
-    monkeypatch.setattr("gpucycle.results.result.write_csv", lambda *_: Path("/dev/full").write_bytes(b"x"))
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("gpucycle.results.result.write_csv", full)
     with pytest.raises(gpucycle.GpucycleError, match="Cannot write"):
         result.write(tmp_path / "out", report=False)
     assert contents(tmp_path) == before

@@ -47,7 +47,7 @@ def _show_installation() -> None:
     import platform
     from importlib.metadata import distributions
 
-    from gpucycle import __version__
+    from gpucycle._version import __version__
 
     found = {str(each.name).lower().replace("_", "-"): each.version for each in reversed([*distributions()])}
     optional = [f"{name} {found[name]}" for name in sorted(found) if name.startswith(_OPTIONAL)]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import false_discovery_control
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.backends.tables import GroupSum
 from gpucycle.errors import GpucycleError, listing, recording_warnings, warn
 from gpucycle.model.moments import Floats

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.atlas import open_atlas
 from gpucycle.errors import GpucycleError, GpucycleWarning
 from gpucycle.io.write.places import Url, place

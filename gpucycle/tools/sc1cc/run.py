@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucycle import __version__
+from gpucycle._version import __version__
 from gpucycle.atlas import Atlas
 from gpucycle.engine import Engine, Panel, Rows, Tap
 from gpucycle.errors import GpucycleError, recording_warnings, warn

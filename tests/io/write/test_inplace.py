@@ -18,7 +18,6 @@ from gpucycle.io.write.inplace import check_writable, write_inplace
 from tests.io.write import victims
 from tests.io.write.victims import N_CELLS, results
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:zarr v3 autosharding")
 KINDS = ["h5ad", "zarr2", "zarr3"]
 OLD = anndata.AnnData(
     scipy.sparse.random(N_CELLS, 20, density=0.2, format="csr", dtype=np.float32, random_state=0),

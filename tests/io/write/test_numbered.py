@@ -16,8 +16,6 @@ from gpucycle.io.write.inplace import read_setting, write_inplace
 from gpucycle.io.write.members import Copy, Delete, Listing, Members, Put, numbering_of
 from tests.io.anndata_0_14 import make
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*zarr v[23]")
-
 
 @pytest.fixture(params=["atlas.h5ad", "atlas.zarr"])
 def path(request, tmp_path):

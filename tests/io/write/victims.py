@@ -1,7 +1,6 @@
 """Run in child processes, which are killed or run out of room."""
 
 import os
-import resource
 import signal
 import sys
 
@@ -78,6 +77,8 @@ def write_until(path, moment, how, counted):
 
 def write_with_room(path, room):
     """The kernel refuses to let any file grow past ``room`` bytes, as it does on a full disk."""
+    import resource
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     try:
         write_inplace(path, *results(1))

@@ -18,8 +18,6 @@ from gpucycle import GpucycleError
 from gpucycle.cli import app
 from gpucycle.tools.convert import copying, counts
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:zarr v3 autosharding")
-
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
