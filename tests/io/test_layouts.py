@@ -30,6 +30,7 @@ def expected(cells):
     return gpucycle.annotate(cells, groupby=["tissue"])
 
 
+@pytest.mark.filterwarnings("ignore:Transforming to str index")  # anndata, as a test pads its cells
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_gives_the_same_theta_and_groups(cells, expected, layout, tmp_path):
     saved, options = LAYOUTS[layout](cells, tmp_path), {}
@@ -39,7 +40,7 @@ def test_each_layout_gives_the_same_theta_and_groups(cells, expected, layout, tm
     assert result.cells["cell"].tolist() == cells.obs_names.tolist()
     assert result.cells["cc_theta"].notna().all()
     if layout == "annbatch":  # Each of its stores works out which of its own silent genes were dropped.
-        parts = result.cells.groupby("source", observed=True).indices.values()
+        parts = sorted(result.cells.groupby("source", observed=True).indices.values(), key=min)
         expected = gpucycle.annotate([cells[part].copy() for part in parts], groupby=["tissue"])
     np.testing.assert_allclose(result.cells["cc_theta"], expected.cells["cc_theta"], atol=1e-5)
     np.testing.assert_array_equal(result.cells["cc_total_counts"], expected.cells["cc_total_counts"])

@@ -147,7 +147,7 @@ def test_cell_cycle_copies_and_renames(simulated):
     changed = gpucycle.tl.cell_cycle(simulated, key_added="cycle", copy=True)
     assert "cycle_theta" in changed.obs
     assert "cycle_theta" not in simulated.obs
-    assert (list(changed.obsm), "cycle" in changed.uns) == (["X_cycle"], True)
+    assert (list(changed.obsm), "cycle" in changed.uns) == (["X_cycle", "cycle_covariates"], True)
     with pytest.raises(gpucycle.GpucycleError, match="not both"):
         gpucycle.tl.cell_cycle(simulated, layer="counts", use_raw=True)
 
