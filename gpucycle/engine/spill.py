@@ -14,7 +14,7 @@ import numpy as np
 from gpucycle.backends.rows import DeviceArray, Rows
 from gpucycle.errors import GpucycleError
 
-MEMORY = 2**28
+MEMORY = 160 * 2**20
 
 
 def arrays_in(kept: object) -> Iterator[DeviceArray]:
@@ -38,7 +38,7 @@ class Shelf:
         """Return ``kept``, or what :func:`fetch` turns back into it. Arrays on a GPU stay there."""
         arrays = list(arrays_in(kept))
         if not all(isinstance(array, np.ndarray) for array in arrays):
-            return kept
+            return tuple(map(self.put, kept)) if type(kept) is tuple else kept
         size = sum(array.nbytes for array in arrays)
         with self._lock:
             if size <= self._room:
@@ -74,4 +74,6 @@ class Spilled:
 
 
 def fetch(kept: object) -> Any:
+    if type(kept) is tuple:
+        return tuple(map(fetch, kept))
     return kept.shelf.get(kept.offset) if isinstance(kept, Spilled) else kept
