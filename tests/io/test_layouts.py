@@ -40,7 +40,9 @@ def test_each_layout_gives_the_same_theta_and_groups(cells, expected, layout, tm
     assert result.cells["cell"].tolist() == cells.obs_names.tolist()
     assert result.cells["cc_theta"].notna().all()
     if layout == "annbatch":  # Each of its stores works out which of its own silent genes were dropped.
-        parts = sorted(result.cells.groupby("source", observed=True).indices.values(), key=min)
+        parts = np.split(
+            np.arange(cells.n_obs), np.cumsum([own["n_cells"] for own in result.run["inputs"]])[:-1]
+        )
         expected = gpucycle.annotate([cells[part].copy() for part in parts], groupby=["tissue"])
     np.testing.assert_allclose(result.cells["cc_theta"], expected.cells["cc_theta"], atol=1e-5)
     np.testing.assert_array_equal(result.cells["cc_total_counts"], expected.cells["cc_total_counts"])

@@ -19,6 +19,8 @@ from pandas.testing import assert_frame_equal
 
 import gpucycle
 from gpucycle.cli import app
+from gpucycle.model.profile import load_profile
+from gpucycle.pipeline.methods import default_method
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").glob("*.zip")), ids=lambda path: path.stem)
@@ -71,7 +73,11 @@ def test_results_are_joined_only_if_they_hold_evidence(released):
     for out in results_in(released):
         result = gpucycle.read_result(out)
         if result.run["method"] == "default":
-            assert gpucycle.annotate(out).groups["n_scored"][0] == result.groups["n_scored"][0]
+            if result.run["reference_checksum"] == default_method(load_profile().used()).checksum:
+                assert gpucycle.annotate(out).groups["n_scored"][0] == result.groups["n_scored"][0]
+            else:
+                with pytest.raises(gpucycle.GpucycleError, match="has changed since"):
+                    gpucycle.annotate(out)
             continue
         with pytest.raises(gpucycle.GpucycleError, match="no evidence to join"):
             gpucycle.annotate(out)
