@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 DEVICES = ("auto", "cpu", "gpu")
 
 GPU_ENTRIES_PER_CORE = 1_000_000_000
-"""Stored entries for each core, from which ``auto`` takes the GPU.
+"""``auto`` takes the GPU if the input has at least this many stored entries for each core.
 
 Both devices decode on the host, so the GPU saves only the CPU's loops, less a copy into pinned memory: about
-1 ns of one core for each entry. Importing CuPy and starting CUDA is taken to cost a second.
-``python -m benchmarks.gpu`` measures both.
+1 ns of one core for each entry. Importing CuPy and starting CUDA is taken to cost a second. ``python -m
+benchmarks.gpu`` measures both.
 """
 
 

@@ -30,10 +30,13 @@ class Backend(Protocol):
         library: NDArray[np.float64] | None,
         weighing: Weighing,
     ) -> Weighed:
-        """Reduce each cell to its sums. ``library`` replaces the cells' own totals."""
+        """Reduce each cell's counts to the sums of :class:`Sum`.
+
+        ``unit`` has each cell's unit. ``library``, if given, replaces the cells' own totals.
+        """
 
     def settle(self, sums: PerCell, frames: Frames) -> PerCell:
-        """Turn sums into evidence."""
+        """Turn each cell's sums into its evidence, with the frame of its unit."""
 
     def survey(
         self,
@@ -43,12 +46,16 @@ class Backend(Protocol):
         verdict: NDArray[np.uint8],
         rules: Rules,
     ) -> Survey:
-        """Sum what calibrates each batch, over the ``used`` cells. ``batch`` and ``verdict`` are by unit."""
+        """Add up the sums and the histogram from which each batch is calibrated.
+
+        Only the ``used`` cells count, or all if that is None. ``batch`` and ``verdict`` have a value for each
+        unit.
+        """
 
     def finish(
         self, evidence: PerCell, group: NDArray[np.int32], n_groups: int, placing: Placing, rules: Rules
     ) -> Finished:
-        """Centre each cell, take its angle, call it, and add it to its group, unless that is -1."""
+        """Make each cell's calls from its evidence, and add it to its group's sums. Group -1 is left out."""
 
     def project(
         self, rows: Rows, scale: NDArray[np.float64], weights: NDArray[np.float64]
@@ -58,7 +65,7 @@ class Backend(Protocol):
     def pick(
         self, rows: Rows, cells: NDArray[np.int64], column_of: NDArray[np.int32], n_columns: int
     ) -> NDArray[np.float32]:
-        """A few cells' counts of a few genes, dense. ``column_of`` has each slot's column, or -1."""
+        """A dense matrix of a few cells and genes. ``column_of`` has each slot's column in it, or -1."""
 
     def get(self, array: DeviceArray) -> NDArray[Any]:
         """An array on the host."""
@@ -67,4 +74,4 @@ class Backend(Protocol):
         """All of ``rows``, or ``only`` some, on the host."""
 
     def keep(self, kept: Kept) -> Kept:
-        """What is to last the run: on the device while it has room, and on the host after that."""
+        """Place arrays that must last the run: on the device while it has room, and then on the host."""

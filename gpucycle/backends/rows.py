@@ -1,4 +1,4 @@
-"""The panel's data structure, and what a scan is asked to put in it."""
+"""What a scan of a block is asked for, and what it gives: the counts of some chosen genes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 DeviceArray = Any
 """A NumPy or a CuPy array."""
 FOREIGN = -1
-"""In place of a number of genes: the cell belongs mostly to a genome that was not chosen."""
+"""The value of ``Rows.detected`` for a cell that belongs mostly to a genome that was not chosen."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,13 @@
 """What the per-cell kernels are given and return. ``docs/method.md`` has their equations.
 
+A cell goes through three forms. Its counts are reduced to a few *sums* (:class:`Sum`). Those become its
+*evidence* (:class:`Evidence`), which no longer depends on which genes were measured. With its batch's
+calibration, the evidence gives its *calls* (:class:`Call`), such as θ.
+
 A *unit* is a set of cells of one input that were measured in one way, so that they share a list of genes and
-a batch. Within a block, units are numbered from 0, and unit -1 marks a cell that is not scored.
+a batch. Within a block, units are numbered from 0, and unit -1 marks a cell that is not scored. A *slot* is a
+gene's place in the reference's list. "Units by slots" gives an array's shape: a row for each unit, and a
+column for each slot.
 """
 
 from __future__ import annotations
@@ -15,11 +21,15 @@ from numpy.typing import NDArray
 from gpucycle.backends.rows import DeviceArray
 
 ONE = 2**16
-"""Sums over cells are integers, in steps of 1 / ONE, so that the order of adding changes nothing."""
+"""Sums over cells are kept as integers, in which 1.0 is ``ONE``. The order of adding then changes nothing."""
 
 
 class Role(IntEnum):
-    """Which of a cell's counts a gene adds to."""
+    """What a gene is counted for.
+
+    Steady genes measure a cell's size, and markers show that it cycles. Meiotic genes expose germ cells,
+    which make markers without being in the mitotic cycle.
+    """
 
     NONE = 0
     STEADY = 1
@@ -35,18 +45,25 @@ class Weighing(NamedTuple):
     weights: NDArray[np.float64]
     """Slots by 3: what a gene's logged count adds to the cell's ``LEVEL``, ``U`` and ``V``."""
     most_per_gene: float
-    """A cell is scaled down until its detected genes have at most this many molecules on average."""
+    """A cell is scaled down until its detected genes have at most this many molecules on average. The noise
+    of reads and of very deep cells is then like that of counting."""
     largest_share: float
-    """No gene counts for more than one molecule plus this share of its role's count."""
+    """In the sum of the steady genes or of the markers, no gene gives more than 1 plus this share of it."""
     meiotic_share: float
-    """A cell is meiotic if it has this many meiotic molecules for each marker molecule."""
+    """With over this many meiotic molecules for each marker molecule, a cell's markers are set to 0."""
     least_total: float
     least_known: float
-    """A cell is scored if it has ``least_total`` molecules, or ``least_known`` of the reference's genes."""
+    """A cell is scored if it has ``least_total`` molecules in all, or ``least_known`` molecules of the
+    reference's genes."""
 
 
 class Sum(IntEnum):
-    """The rows of a block's sums, which have a column for each cell."""
+    """The rows of a block's sums, which have a column for each cell.
+
+    ``STEADY`` and ``MARKERS`` are the molecules of those genes. ``LEVEL``, ``U`` and ``V`` are weighted sums
+    of the logged counts: the first measures the cycle genes' overall level, and the others project the cell
+    on the two axes.
+    """
 
     STEADY = 0
     MARKERS = 1
@@ -69,12 +86,12 @@ class UnitSum(IntEnum):
 
 
 class PerCell(NamedTuple):
-    """Numbers that stay with their block."""
+    """A few numbers for each cell of a block. They stay with that block, on its device or worker."""
 
     values: DeviceArray
     """Float32, with a column for each cell, and the rows of :class:`Sum` or of :class:`Evidence`."""
     unit: DeviceArray
-    """Int32."""
+    """Each cell's unit, as int32."""
 
 
 class Weighed(NamedTuple):
@@ -101,7 +118,11 @@ class Frames(NamedTuple):
 
 
 class Evidence(IntEnum):
-    """The rows of a block's evidence, which has a column for each cell."""
+    """The rows of a block's evidence, which has a column for each cell.
+
+    ``EXPECTED`` is the marker count of an average cycling cell of the same size. ``X`` and ``Y`` are the
+    cell's place before calibration, and ``ERROR`` is the standard error of that place.
+    """
 
     MARKERS = 0
     EXPECTED = 1
@@ -119,25 +140,28 @@ class Rules(NamedTuple):
     """How evidence becomes a cell's calls. They are the same for all cells of a run."""
 
     activity: NDArray[np.float64]
-    """Rows by columns by 2: the log likelihood ratio of cycling to resting, and the cycling score."""
+    """The activity table. Each entry is a pair: the log likelihood ratio of cycling to resting, and the
+    cycling score."""
     clear: float
-    """The log likelihood ratio from which a cell takes part in finding its batch's origin."""
+    """A cell with at least this log likelihood ratio is clearly cycling, and helps to find the origin."""
     fixed_log_odds: float
     """The prior log odds of cycling in the index score, which are the same in every batch."""
     stretch: float
-    """The variance of x is the squared error times this, and that of y the squared error over it."""
+    """The variance of x is ``ERROR ** 2 * stretch``, and that of y is ``ERROR ** 2 / stretch``."""
     precision: tuple[float, float]
-    """One over the variance of cycling cells' true x and y. With 0, cells are not drawn to the origin."""
+    """One over the variances of cycling cells' true x and y. It sets how far a noisy place is shrunk.
+    With 0, none is."""
     lean: float
     dim: tuple[float, float, float]
-    """A cell's x is drawn to ``lean * log(usual / a)``, where ``a`` is its activity kept between ``least``
-    and ``most``. These three are ``least``, ``usual`` and ``most``."""
+    """The activities ``(least, usual, most)``. Cells with few markers are mostly in G1, so a noisy x is
+    shrunk towards ``lean * log(usual / a)``. There, ``a`` is the cell's activity, clipped to lie between
+    ``least`` and ``most``."""
     cuts: tuple[float, float, float]
     """The angles at which S, G2M and G1 begin."""
     window: tuple[float, float]
     """The angles between which tricycle calls a cell proliferating."""
     shift: tuple[float, float] = (0.0, 0.0)
-    """The user's move of the origin, which is taken from x and y last."""
+    """``--center``. It is subtracted from x and y after they are shrunk."""
 
 
 class Verdict(IntEnum):
@@ -154,12 +178,18 @@ class Verdict(IntEnum):
 SIDE, N_ERRORS = 24, 5
 ERROR_VARIANCES = 0.03 * 4.0 ** np.arange(N_ERRORS)
 REACH = 2.4 + 2 * np.sqrt(ERROR_VARIANCES)
-"""A batch's histogram has a square of SIDE by SIDE bins for each class of error. A cell's class is that of
-the nearest variance on a log scale. The square reaches this far from (0, 0), and its edges take the rest."""
+"""The layout of a batch's histogram of places. Cells are sorted into classes by their error: each joins the
+class whose variance is nearest to its own on a log scale. A class has a square of SIDE by SIDE bins, which
+reaches REACH from (0, 0) along each axis. Cells beyond that count in the edge bins."""
 
 
 class BatchSum(IntEnum):
-    """The columns of the sums that calibrate a batch."""
+    """The columns of the sums that calibrate a batch.
+
+    ``N_JUDGED`` counts the cells that have a cycling score, and ``SCORE`` adds up those scores. ``N_CLEAR``
+    counts the clearly cycling cells, and ``X`` and ``Y`` add up their places. Where resting cells cannot be
+    told apart, all cells with a phase count as clearly cycling.
+    """
 
     N_JUDGED = 0
     SCORE = 1
@@ -172,7 +202,7 @@ class Survey(NamedTuple):
     sums: NDArray[np.int64]
     """Batches by :class:`BatchSum`."""
     places: NDArray[np.int32]
-    """Batches by error classes by x by y: the clearly cycling cells."""
+    """The histograms of the clearly cycling cells, in the shape (batches, classes of error, x, y)."""
 
 
 class Placing(NamedTuple):
@@ -180,7 +210,7 @@ class Placing(NamedTuple):
 
     origin: NDArray[np.float64]
     log_odds: NDArray[np.float64]
-    """Of cycling, before a cell's own markers are seen."""
+    """The log odds of cycling, before a cell's own markers are seen."""
     verdict: NDArray[np.uint8]
 
 
@@ -198,7 +228,11 @@ class Call(IntEnum):
 
 
 class GroupSum(IntEnum):
-    """The columns of a group's sums. Those that are not counts of cells are in steps of 1 / ONE."""
+    """The columns of a group's sums. Those that are not counts of cells are in steps of 1 / ONE.
+
+    ``N_SCORED`` counts the cells that have a θ, ``N_WINDOW`` those whose θ is in tricycle's window, and
+    ``N_JUDGED`` those that have a cycling score.
+    """
 
     N_CELLS = 0
     N_SCORED = 1
@@ -214,7 +248,7 @@ class GroupSum(IntEnum):
     MARKERS = 11
     EXPECTED = 12
     X = 13
-    """Over the cells called G1, S or G2M, as is Y."""
+    """X and Y are summed over the cells that are called G1, S or G2M."""
     Y = 14
 
 

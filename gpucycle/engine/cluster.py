@@ -30,14 +30,15 @@ logger = logging.getLogger("gpucycle")
 T = TypeVar("T")
 CONNECT_SECONDS, WORKER_SECONDS = 10.0, 60.0
 
-# Dask spills results, and brings tasks to them, by their size. Workers run this with their first task.
+# Dask needs the size of a result to decide when to spill it, and where to run the tasks that use it.
+# A worker runs this line when its first task imports the module.
 sizeof.register(Rows)(lambda rows: rows.nbytes)
 
 
 class Cluster:
-    """A running cluster, by its scheduler's address or file, or the user's client.
+    """A running Dask cluster, given as its scheduler's address or file, or as the user's client.
 
-    Dask makes a lost result again from its task, so a run outlives any worker.
+    Dask makes a lost result again from its task, so a run survives the loss of any worker.
     """
 
     def __init__(self, scheduler: str | Client) -> None:
@@ -152,7 +153,10 @@ def _connect(scheduler: str) -> Client:
 
 @dataclass(repr=False)
 class _Task:
-    """A call whose arguments Dask does not search. Each ``...`` is filled with the result of another task."""
+    """A call that hides its arguments from Dask, which would search them for other tasks.
+
+    Each ``...`` among the arguments is filled with the result of another task.
+    """
 
     function: Callable[..., Any]
     arguments: list[Any]
@@ -166,6 +170,6 @@ class _Task:
 
 
 def _only_here(block: object) -> bool:
-    """Whether only this process can reach a block."""
+    """Whether a block is in this process's memory or scratch file, where no worker can read it."""
     in_memory = isinstance(block, MemoryBlock) and not on_device(block.data)
     return in_memory or isinstance(getattr(block, "matrix", None), Transposed)

@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 
     from gpucycle.atlas import Atlas
 
-# In stored entries. A block costs a task and its two edge chunks, so it should not be small; the last one
-# keeps the other cores waiting, so there should be several for each.
+# Sizes are in stored entries. A block should not be small, since each costs a task, and the chunks at its two
+# ends are decoded twice. But the last block keeps the other threads waiting, so each thread gets several.
 _SMALLEST_BLOCK, _LARGEST_BLOCK, _BLOCKS_PER_THREAD = 2**23, 2**25, 12
 
 
 class Engine(Workers):
-    """Workers with an atlas to read. Results do not depend on ``block_size``, a block's stored entries."""
+    """Workers with an atlas to read.
+
+    ``block_size`` is about how many stored entries of the matrix a block holds. It changes no result.
+    """
 
     def __init__(
         self,
@@ -45,16 +48,19 @@ class Engine(Workers):
         super().__init__(
             device=device, scheduler=scheduler, threads=threads, n_stored=n_stored, on_device=on_device
         )
-        self.atlas, n_threads = atlas, self.scheduler.n_threads  # Each gets as many blocks as the others.
+        self.atlas, n_threads = atlas, self.scheduler.n_threads
+        # The blocks come in whole waves, so that all threads get the same number.
         waves = max(_BLOCKS_PER_THREAD, -(-n_stored // (_LARGEST_BLOCK * n_threads)))
         self.block_size = block_size or max(n_stored // (waves * n_threads), _SMALLEST_BLOCK)
 
     def read(
         self, first: Reader, fold: Callable[[Span, Any], object], taps: Sequence[Tap] = ()
     ) -> tuple[Kept, list[Span], list[Any]]:
-        """Read the atlas once. ``fold`` gets what ``first`` sends back from each block, on any thread.
+        """Read the atlas once, for the reader ``first`` and for each of ``taps``.
 
-        Returns what ``first`` kept, the blocks, and for each tap its results by block or its panel.
+        ``fold`` is called with what ``first`` sends back from each block, on any thread and in any order.
+        Three things are returned: what ``first`` left with the blocks, the blocks' spans, and one item for
+        each tap. That item is a list of its results by block if the tap reduces, and else its panel.
         """
         blocks, scan = self._plan([first, *taps])
 

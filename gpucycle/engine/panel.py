@@ -1,4 +1,4 @@
-"""The chosen genes' counts for the whole atlas, left in blocks where they were made."""
+"""What a read leaves with its blocks, and how to reach it afterwards."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Kept:
-    """What one reader left with each block. It lasts as long as its workers."""
+    """What one reader left with each block. It can be used until the workers are closed."""
 
     workers: Workers
     spans: Sequence[slice]
@@ -47,12 +47,15 @@ def _on_block(
 
 @dataclass
 class Panel:
-    """Analyses that need genes' counts after the read take them from here, not from the store."""
+    """The counts of some chosen genes in every cell, left in their blocks.
+
+    An analysis that needs those counts again takes them from here, and does not read the store again.
+    """
 
     kept: Kept
     n_slots: int
     tapped: list[Any] = field(default_factory=list)
-    """For each further tap of the read: its results by block, or its own panel."""
+    """For each further tap of the same read, a list of its results by block, or its own panel."""
 
     @property
     def spans(self) -> Sequence[slice]:
@@ -69,7 +72,10 @@ class Panel:
         return np.concatenate(list(self._each(_per_cell, lambda _: ("detected",))))
 
     def map(self, function: Callable[..., T], *per_cell: NDArray[Any]) -> list[T]:
-        """Call ``function(rows, *parts of per_cell)`` on each block, with the rows in NumPy arrays."""
+        """Call ``function(rows, *parts)`` on each block, and list the results.
+
+        ``rows`` is in NumPy arrays, and ``parts`` has the block's cells of each array in ``per_cell``.
+        """
         return list(self._each(_on_host, lambda span: (function, *(array[span] for array in per_cell))))
 
     def blocks(self) -> Iterator[Rows]:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from gpucycle.backends.protocol import Backend
 
 Columns = Sequence[NDArray[np.integer] | Selection]
-"""For each source of the atlas, the column of each chosen gene or -1, or else a selection of its columns."""
+"""Where the chosen genes are, in each input of the atlas. An item is either an array with each gene's column
+(or -1 if it is missing), or a :class:`Selection`, in which a gene can have several columns."""
 
 
 class Span(NamedTuple):
@@ -37,18 +38,20 @@ class Reader(Protocol):
     def columns(self) -> Columns: ...
 
     def step(self, span: Span) -> Call:
-        """A function and its further arguments, to call as ``function(backend, rows, ...)``.
+        """What to do with this block: a tuple of a function and its further arguments.
 
-        It returns a pair: what stays with the block, and what comes back to the driver.
+        The block's task calls ``function(backend, rows, *arguments)``. That returns a pair: what stays with
+        the block, and what comes back to the driver.
         """
 
 
 @dataclass(frozen=True)
 class Tap:
-    """Genes to take from a read.
+    """Some genes to take from a read, so that several analyses can share one pass over the counts.
 
-    With ``reduce``, each block's rows go to ``reduce(rows, *per_cell)`` on the host, with that block's part
-    of each array, and only its result is kept. Without, they are kept as a panel.
+    Without ``reduce``, their counts are kept as a :class:`Panel`. With it, each block's task calls
+    ``reduce(rows, *parts)`` on the host, where ``parts`` has the block's cells of each array in ``per_cell``.
+    Only the result is kept.
     """
 
     columns: Columns
@@ -83,7 +86,10 @@ class Skipped:
 def scan_block(
     device: Device, block: Block, plan: ScanPlan, steps: Sequence[Call], shelf: Shelf | None
 ) -> tuple[list[object], list[Any]]:
-    """For each reader, what stays with the block, and what goes back to the driver."""
+    """Read one block, and run each reader's step on it.
+
+    Returns two lists with an item for each reader: what stays with the block, and what goes to the driver.
+    """
     with working_on(device) as backend:
         pairs = [
             step(backend, rows, *rest)

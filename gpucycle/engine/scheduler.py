@@ -9,7 +9,7 @@ T = TypeVar("T")
 Call = tuple[Any, ...]
 """A function and its arguments."""
 Handle = object
-"""Stands for a result that was left where it was made. As an argument of a task, it becomes that result."""
+"""Stands for a result that was left where it was made. A task that is given one gets the result itself."""
 
 
 class Scheduler(Protocol):

@@ -1,4 +1,4 @@
-"""Keep what blocks leave in memory while it is small, and the rest in a scratch file."""
+"""Hold what a read leaves with its blocks: the first ``MEMORY`` bytes in memory, and the rest in a file."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def arrays_in(kept: object) -> Iterator[DeviceArray]:
 
 
 class Shelf:
-    """Where one process keeps them. The file has no name, so it is gone however the process ends."""
+    """Holds the blocks' state for one run. Its file has no name, so it is gone however the process ends."""
 
     def __init__(self) -> None:
         self._room = MEMORY

@@ -24,7 +24,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 _MOST_WAITING = 512
-"""The driver's threads that wait on a cluster's tasks."""
+"""The most threads that the driver starts to hand tasks to a cluster and wait for them."""
 
 
 class Workers:
@@ -84,7 +84,10 @@ class Workers:
             self.shelf.close()
 
     def stream(self, function: Callable[[A], B], items: Sequence[A], title: str | None = None) -> Iterator[B]:
-        """Map on the driver's threads, in order, with few results made before they are asked for."""
+        """Yield ``function(item)`` for each item, in order, using the driver's threads.
+
+        Only a few results are made ahead of the one asked for, so memory does not grow with the items.
+        """
         results = (
             map_on(self._pool, function, items, 2 * self._n_here) if len(items) > 1 else map(function, items)
         )
@@ -94,7 +97,7 @@ class Workers:
                 advance()
 
     def gather(self, function: Callable[[A], B], items: Sequence[A], title: str) -> list[B]:
-        """Map long tasks, which Dask hands to whichever thread is free."""
+        """List ``function(item)`` for each item. Unlike in :meth:`stream`, a slow item holds up no others."""
         if len(items) == 1:  # A small input need not wait for Dask's import.
             return [function(items[0])]
         from dask.threaded import get

@@ -1,7 +1,9 @@
-"""Whether a cell cycles, from its marker count.
+"""Whether a cell cycles, from its count of the markers, the genes that cycling cells make far more of.
 
 A cell's *activity* is its true level of the markers, where 1 is that of an average cycling cell. It cycles if
-its activity is above a fixed threshold. Counts are few, so two tables say what a count means at each depth.
+its activity is above a fixed threshold. But counts are few, and give the activity only roughly. So a table
+says what each count means, for each *expected count*: the markers that an average cycling cell of the same
+size would have.
 """
 
 from __future__ import annotations
@@ -16,21 +18,25 @@ from gpucycle.model.moments import Floats
 THRESHOLD, SOFTNESS = 0.32, 0.18
 """The odds that a cell cycles are ``(activity / THRESHOLD) ** (1 / SOFTNESS)``."""
 _RESTING, _CYCLING = (0.08, 1.2), (0.9, 0.7)
-"""The median activity of each kind of cell, and the standard deviation of its natural log."""
+"""For resting and for cycling cells: the median activity, and the standard deviation of its natural log."""
 _MARKERS_PER_STEADY = 0.12
-"""The expected count is itself counted, from steady genes, and is as noisy as this ratio implies."""
+"""A cycling cell's marker molecules for each molecule of the steady genes. The expected count is worked out
+from the steady genes, so this ratio says how noisy it is."""
 _GROUP = 100
-"""The number of cells in the group for which the score is best."""
+"""The score is tuned to be averaged over groups of this many cells."""
 _N_ROWS, _N_COUNTS = 37, 97
 
 
 @cache
 def activity_table() -> Floats:
-    """Expected counts by marker counts by 2: the log likelihood ratio of cycling to resting, and the score.
+    """What each marker count means at each expected count.
 
-    A mean of probabilities is drawn towards their prior, and more so in shallow cells. The *score* is made to
-    be averaged: of all functions of the count, its mean over a group has the least squared error as an
-    estimate of the share that cycle. One cell's score can lie a little outside 0 to 1.
+    The shape is (expected counts, marker counts, 2). The first of each pair is the log likelihood ratio of
+    cycling to resting, and the second is the *score*.
+
+    A group's mean probability of cycling is drawn towards the prior, and more so in shallow cells. The score
+    is made to be averaged in its place: of all functions of the count, its mean over a group has the least
+    squared error as an estimate of the share that cycle. One cell's score can lie outside 0 to 1.
     """
     activity = np.exp(np.arange(-50, 18) / 10)
     cycles = 1 / (1 + (THRESHOLD / activity) ** (1 / SOFTNESS))
@@ -52,7 +58,10 @@ def _log_normal(activity: Floats, median: float, spread: float) -> Floats:
 
 
 def _count_probabilities(activity: Floats) -> Floats:
-    """Expected counts by activities by marker counts: negative binomials, with the tail in the last."""
+    """The probability of each marker count, in the shape (expected counts, activities, marker counts).
+
+    The counts are negative binomial. The last one stands for all higher counts too.
+    """
     expected = 2 ** (FIRST_EXPECTED + np.arange(_N_ROWS) / EXPECTED_PER_OCTAVE)[:, None, None]
     mean, size = expected * activity[:, None], expected / _MARKERS_PER_STEADY
     count = np.arange(1, _N_COUNTS)

@@ -1,4 +1,4 @@
-"""Each batch's origin, and its cells' prior odds of cycling."""
+"""Calibrate a batch: find the origin that its angles are measured from, and the share of it that cycles."""
 
 from __future__ import annotations
 
@@ -16,19 +16,23 @@ FEW_CYCLING = 8
 
 
 class Calibration(NamedTuple):
-    """One batch's. It is saved in ``run.json``, and is all that placing a cell needs beside its evidence."""
+    """One batch's calibration, as ``run.json`` saves it. With it, a cell can be placed from its evidence."""
 
     origin: tuple[float, float]
     origin_from: str
     radius: float | None
-    """Of the ring of cycling cells, if one was fitted."""
+    """The radius of the ring of cycling cells, if one was fitted."""
     cycling_fraction: float | None
     n_cycling: int
-    """The clearly cycling cells that gave the origin."""
+    """The number of clearly cycling cells that the origin was found from."""
 
     @property
     def log_odds(self) -> float:
-        """The prior lies between 1/3 and 2/3, since a cell's own tissue may be unlike its batch."""
+        """The log odds that a cell cycles, before its own markers are seen.
+
+        The probability follows the batch's cycling fraction, but stays between 1/3 and 2/3, since a cell's
+        own tissue may be unlike the rest of its batch.
+        """
         prior = 0.5 if self.cycling_fraction is None else (self.cycling_fraction + 1) / 3
         return float(np.log(prior / (1 - prior)))
 
@@ -39,12 +43,13 @@ class Calibration(NamedTuple):
 
 
 def by_ring(survey: Survey, stretch: float) -> list[Calibration]:
+    """Put each batch's origin in the middle of the ring that its cycling cells lie on."""
     rings = fit_rings(survey.places, stretch).round(6)
     return _calibrations(survey, rings[:, :2], rings[:, 2].tolist(), "cycling cells", FEW_CYCLING)
 
 
 def by_mean(survey: Survey, described: str) -> list[Calibration]:
-    """For axes without a known centre."""
+    """Put each batch's origin at the mean of its surveyed cells, for axes without a known centre."""
     sums = survey.sums
     origins = sums[:, [BatchSum.X, BatchSum.Y]] / (ONE * np.maximum(sums[:, [BatchSum.N_CLEAR]], 1))
     return _calibrations(survey, origins, [None] * len(sums), described, 1)

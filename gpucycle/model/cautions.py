@@ -7,9 +7,11 @@ from typing import NamedTuple
 from gpucycle.backends.tables import Verdict
 
 LEAST_ANGLE = 0.05
-"""With a smaller share of the reference's information, a cell's phase is hardly better than a guess."""
+"""Cells get no phase if the measured genes hold less than this share of the reference's information about θ.
+The phase would hardly be better than a guess."""
 FEWEST_GENES = 10
-"""It takes this many markers, and this many steady genes, for no one gene's own level to set the activity."""
+"""The activity needs this many markers, and this many steady genes. With fewer, one gene's own level could
+decide it."""
 UNMARKED_SPECIES = ("worm", "budding yeast", "fission yeast")
 """A worm embryo's neurons keep their parents' markers after they stop dividing. Yeasts are untested."""
 

@@ -1,7 +1,9 @@
-"""What a unit's sums mean, given the genes that it measured.
+"""Make the tables that turn a cell's sums into evidence, given the genes that were measured.
 
-The kernels add up whatever reference genes a cell has counts in. Panels, filters and joins all drop genes, so
-the sums are compared with what the measured genes alone would give.
+The kernels add up whatever reference genes a cell has counts in. But panels, filters and joins all drop
+genes, which lowers those sums and tilts them. So each unit (a set of cells that were measured alike) gets its
+own table, its *frame*, which says what to expect of the measured genes alone. ``backends/tables.py`` defines
+the terms.
 """
 
 from __future__ import annotations
@@ -19,9 +21,10 @@ MOST_PER_GENE, LARGEST_SHARE, MEIOTIC_SHARE = 4.0, 0.1, 0.25
 """``Weighing`` says what these do, and ``docs/method.md`` why."""
 _DEPTHS = DEEP * 2.0 ** np.arange(-11, 9, 0.5)
 _LEAST_RESTING = 0.25
-"""Any cells are taken to show this share of the usual resting level, if only from ambient RNA."""
+"""All cells are taken to have at least this share of a gene's resting level, if only from ambient RNA."""
 _DROPPED_GENES = 10
-"""The steady genes' rate of being dropped counts as this many genes in the rate for the cycle's genes."""
+"""The share of the cycle's genes that were dropped is estimated from the markers, with the steady genes'
+share as a prior. That prior has the weight of this many genes."""
 
 
 class Coverage(NamedTuple):
@@ -46,11 +49,12 @@ def weighing(profile: Profile) -> Weighing:
 
 
 def measured_genes(profile: Profile, seen: NDArray[np.bool_], totals: NDArray[np.int64]) -> Floats:
-    """Units by genes: the probability that a gene's count, even if it is 0, was measured.
+    """The probability that each gene was measured in each unit, in the shape (units, genes).
 
-    A gene without counts is silent, or it was dropped. Whether it has a column does not tell, since filters
-    remove silent genes and joins fill dropped ones with zeros. But the genes that were seen predict its
-    count, and the higher that is, the likelier it was dropped.
+    A gene with counts was measured. A gene without any is silent, or it was dropped. Whether it has a column
+    does not tell, since filters remove silent genes and joins fill dropped ones with zeros. But the genes
+    that were seen predict its count, and the higher that is, the likelier it was dropped. The prediction
+    depends in turn on which genes were measured, so the two are worked out in rounds.
     """
     steady, marker = profile.role == Role.STEADY, profile.role == Role.MARKER
     n_steady, n_markers = (totals[:, [column]].astype(float) for column in (UnitSum.STEADY, UnitSum.MARKERS))
@@ -90,7 +94,7 @@ def coverage(profile: Profile, measured: Floats) -> Coverage:
 
 
 def stretch(profile: Profile) -> float:
-    """How many times larger the error of x is than that of y."""
+    """The standard error of a deep cell's x, divided by that of its y."""
     x, y = _linear_maps(profile, np.ones((1, len(profile.genes))), np.array([DEEP]))[2][0, 0]
     return float(np.sqrt(x / y))
 
@@ -98,7 +102,11 @@ def stretch(profile: Profile) -> float:
 def make_frames(
     profile: Profile, measured: Floats, by_steady: NDArray[np.bool_], by_total: NDArray[np.bool_]
 ) -> Frames:
-    """A unit's size comes from its steady genes, or from its cells' whole totals, or else is unknown."""
+    """Each unit's frame.
+
+    Its cells' size comes from the steady genes where ``by_steady``, and from their whole totals where
+    ``by_total``. Otherwise the size is unknown, and the expected marker count is NaN.
+    """
     markers, steady = (measured @ (profile.cycling * (profile.role == r)) for r in (Role.MARKER, Role.STEADY))
     ratio = by_steady * markers / (steady + 1e-12)
     # Half a molecule keeps a shallow cell without steady counts from having no size.
@@ -117,10 +125,14 @@ def make_frames(
 
 
 def _linear_maps(profile: Profile, measured: Floats, depths: Floats) -> tuple[Floats, Floats, Floats]:
-    """By unit and depth: the expected level, the 2 by 3 map from (u, v, 1) to (x, y), and their variances.
+    """How a cell's sums give its place, for each unit and each depth.
 
-    The map undoes the first-order change of (u, v) with (x, y) at a fixed level. So it is the weighted
-    regression of a cell's logged counts on 1 and the genes' waves.
+    The sums are its level and its two projections, and (u, v) are the projections divided by the level. This
+    returns the expected level, the 2 by 3 matrix that takes (u, v, 1) to the place (x, y), and the variances
+    of x and y.
+
+    The matrix is the inverse of the first-order change of (u, v) with (x, y), at a fixed level. Applying it
+    equals a weighted regression of the cell's logged counts on 1 and the genes' waves.
     """
     mean, slope, variance = moments(np.log(profile.cycling[:, None] * depths))
     weights, design = profile.weights, np.column_stack([np.ones(len(mean)), profile.waves])
@@ -136,7 +148,8 @@ def _linear_maps(profile: Profile, measured: Floats, depths: Floats) -> tuple[Fl
     at_fixed_level = slopes[..., 1:] - slopes[..., :1] * slopes[..., :1, 1:] / slopes[..., :1, :1]
     gain = contrast @ at_fixed_level / level[..., None, None]
     size = np.trace(gain, axis1=2, axis2=3)[..., None, None] / 2
-    # A user's axes keep their shape. The ridge serves genes that span one direction or none.
+    # A user's axes are only rescaled, so that they keep their shape. Otherwise a small ridge keeps the matrix
+    # invertible, even if the measured genes all peak at one angle.
     inverse = np.eye(2) / size if profile.given else np.linalg.inv(gain + (1e-4 * size + 1e-30) * np.eye(2))
     to_place = inverse @ contrast
     noise = ((to_place @ total(variance, weights)) * to_place).sum(axis=3) / level[..., None] ** 2

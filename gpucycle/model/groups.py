@@ -1,4 +1,7 @@
-"""Each group's figures, from its sums. Every share is a plain mean over cells, so groups add up."""
+"""Each group's figures, from its sums.
+
+Every share is a plain mean over cells, so the groups of a table average to the figure for all cells.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from gpucycle.model.moments import Floats
 from gpucycle.model.rules import PHASES
 
 Sums = NDArray[np.int64]
-"""Groups by :class:`GroupSum`. Further columns are ignored."""
+"""A row for each group, with the columns of :class:`GroupSum`. Further columns are ignored."""
 _Z = 1.959964
 
 
@@ -20,14 +23,14 @@ class Index(NamedTuple):
     value: Floats
     """The mean of the cells' index scores."""
     n: NDArray[np.int64]
-    """The cells that it is a mean over."""
+    """The number of cells in that mean."""
     variance: Floats
-    """Of one cell's score."""
+    """The variance of the cells' scores."""
 
 
 @np.errstate(invalid="ignore", divide="ignore")
 def proliferative_index(sums: Sums, *, counted: bool) -> Index:
-    """With ``counted``, as in tricycle, it is the share of cells in the paper's window of θ."""
+    """Each group's index. With ``counted``, it is tricycle's: the share of cells in the window of θ."""
     if counted:
         share = sums[:, GroupSum.N_WINDOW] / sums[:, GroupSum.N_SCORED]
         return Index(share, sums[:, GroupSum.N_SCORED], share * (1 - share))
@@ -67,10 +70,11 @@ def figures(sums: Sums, *, counted: bool) -> dict[str, NDArray[np.number]]:
 def over_replicates(
     index: Floats, whole: Index, replicates: Index, owner: NDArray[np.integer]
 ) -> tuple[Floats, Floats, NDArray[np.int64]]:
-    """An interval of Korn and Graubard's kind, and each group's number of replicates. One gives no interval.
+    """Each group's 95% interval over its replicates, and their number. One replicate gives no interval.
 
-    The spread of its replicates says how many independent cells a group is worth. ``owner`` has the group
-    of each replicate.
+    As in Korn and Graubard's interval for surveys, the spread of the replicates says how many independent
+    cells a group is worth. ``whole`` has a value for each group, ``replicates`` one for each replicate in a
+    group, and ``owner`` the group of each of those.
     """
     from scipy.special import stdtrit
 
@@ -83,10 +87,11 @@ def over_replicates(
 
 
 def _within_bounds(scores: Floats, n: NDArray[np.int64]) -> Floats:
-    """The shares from 0 to 1 that are nearest to the groups' mean scores, and have the same total.
+    """Each group's mean score, brought within 0 to 1 without changing the total over all groups.
 
-    The mean score of a few shallow cells can fall outside 0 to 1. What clipping adds is taken back as the
-    same number of cells from every group, which hardly moves a large one.
+    ``scores`` has each group's sum, and ``n`` its number of cells. The mean score of a few shallow cells can
+    fall outside 0 to 1, and clipping it would change the total. So the same number of cells is taken from
+    every group, or added to it, until the total is right. That hardly moves a large group.
     """
     total, low, high = np.clip(scores.sum(), 0, n.sum()), -float(n.sum()), float(n.sum())
     if np.all((scores >= 0) & (scores <= n)):

@@ -1,4 +1,4 @@
-"""The mean and variance of ``log2(2 * count + 1)``, the value that is projected, at an expected count."""
+"""The mean and variance of a gene's logged count, ``log2(2 * count + 1)``, given its expected count."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 DISPERSION = 2.0
-"""The size of the negative binomial that a gene's count follows in cells at one place in the cycle."""
+"""In cells at one place in the cycle, a gene's count is negative binomial with this size parameter."""
 _FIRST, _LAST, _STEP = -14.0, 8.0, 1 / 8
 
 
 class Moments(NamedTuple):
     mean: Floats
     slope: Floats
-    """Of the mean, against the natural log of the expected count."""
+    """How fast the mean rises with the natural log of the expected count."""
     variance: Floats
 
 
@@ -31,7 +31,10 @@ def moments(log_expected: Floats) -> Moments:
 
 @cache
 def _tables() -> list[tuple[Floats, Floats]]:
-    """Each moment on a grid of log means, and its steps. Large counts are summed in widening bins."""
+    """Each moment on a grid of log expected counts, and its differences, for interpolation.
+
+    Counts from 20 up are summed in ever wider bins, which keeps the table quick to make.
+    """
     mean = np.exp(np.arange(_FIRST, _LAST + 1.5 * _STEP, _STEP))[:, None]
     counts = np.append(np.arange(20), np.round(20 * 1.05 ** np.arange(160)))
     ways = np.cumprod(np.append(1, 1 + (DISPERSION - 1) / np.arange(1, counts[-1] + 1)))[counts.astype(int)]

@@ -19,7 +19,7 @@ from gpucycle.references import Reference
 BUILTIN = Path(__file__).parent / "data" / "builtin.json"
 FORMAT, VERSION = "gpucycle-profile", 2
 DEEP = 10_000
-"""The number of molecules of the cell for which genes are weighted."""
+"""The genes' weights are the best ones for a cell with this many molecules."""
 _BY_GENE = ("role", "cycling", "resting", "waves", "weights")
 
 
@@ -34,11 +34,12 @@ class Profile:
     resting: Floats
     """Its share of a resting cell's."""
     waves: Floats
-    """The coefficients of x and y in the natural log of its share."""
+    """The gene's *wave* (A, B). In a cell at the place (x, y), the natural log of its share rises by
+    ``A * x + B * y``."""
     weights: Floats
-    """What its logged count adds to a cell's level, and to its two projections."""
+    """The three weights of its logged count: in a cell's level, and in the cell's two projections."""
     centre: tuple[float, float] = (0.0, 0.0)
-    """The point that evidence is measured from. There, the middle of the cycle usually lies."""
+    """The usual middle of the cycle. A cell's evidence x and y are measured from this point."""
     name: str = "builtin"
     given: bool = False
     """Whether the projections are a user's axes. Those are taken as they are, and have no known centre."""
@@ -63,9 +64,10 @@ class Profile:
         return Reference(self.name, periodic.genes, u @ vt, self.record)
 
     def with_axes(self, reference: Reference) -> Profile:
-        """The reference's genes and axes, followed by the genes that tell cycling cells from resting ones.
+        """A profile that places cells on a user's axes, and still tells cycling cells from resting ones.
 
-        The steady genes then give a cell's level, as its total does in tricycle.
+        It has the genes of ``reference``, followed by the other genes of this profile that have a role. The
+        steady genes then normalise a cell, as its total does in tricycle.
         """
         row_of = {gene: row for row, gene in enumerate(self.genes)}
         rows = [row_of.pop(canonical(reference.orthologs.get(gene, gene)), -1) for gene in reference.genes]

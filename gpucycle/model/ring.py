@@ -20,7 +20,8 @@ RADIUS, RADIUS_SD = 0.9, 0.3
 THICKNESS = 0.45
 """The standard deviation of cells' true places about the ring, as a share of its radius."""
 WORTH = 20
-"""No batch counts for more than this many precise cells, since no cycle is exactly a circle."""
+"""Against the prior, no batch weighs more than this many cells without noise. No cycle is exactly a circle,
+so a great many cells on one arc must not be allowed to move the middle far."""
 EVEN = 0.05
 """The share of cells that are taken to be spread evenly round the ring, whatever the rest do."""
 ROUNDS = 40
@@ -30,7 +31,11 @@ _BINS = REACH[:, None, None] * ((np.arange(SIDE)[:, None] + 0.5) * 2 / SIDE - 1)
 
 
 def fit_rings(places: NDArray[np.integer], stretch: float) -> Floats:
-    """Batches by 3: the x and y of the middle, and the radius. ``places`` is as in ``Survey``."""
+    """A row for each batch, with the x and y of its ring's middle, and the radius.
+
+    ``places`` has the batches' histograms, as in ``Survey``. The ring is a mixture of Gaussians at 16 evenly
+    spaced points, whose shares are fitted too.
+    """
     counts = places.astype(float)
     precise = counts.sum(axis=(2, 3)) @ (1 / (1 + ERROR_VARIANCES / RADIUS**2))
     counts /= (1 + precise / WORTH)[:, None, None, None]
@@ -50,6 +55,7 @@ def fit_rings(places: NDArray[np.integer], stretch: float) -> Floats:
         ratio = counts / (along_x @ along_y.swapaxes(2, 3) + 1e-12)
         cells_x, cells_y = along_x * (ratio @ along_y), along_y * (ratio.swapaxes(2, 3) @ along_x)
 
+        # With the cells shared among the points, the middle and the radius follow by weighted least squares.
         normal, target = np.tile(np.diag(prior_precision), (len(ring), 1, 1)), prior_precision * prior
         for axis, (weight, wave) in enumerate([(cells_x / var_x, _COS), (cells_y / var_y, _SIN)]):
             design = np.zeros((len(wave), 3))

@@ -13,18 +13,20 @@ from gpucycle.model.profile import Profile
 
 PHASES = ["G0", "G1", "S", "G2M"]
 CUTS = (0.5 * np.pi, 0.95 * np.pi, 1.625 * np.pi)
-"""Where S, G2M and G1 begin."""
+"""The angles at which S, G2M and G1 begin."""
 WINDOW = (0.25 * np.pi, 1.5 * np.pi)
 """tricycle's paper calls a cell proliferating if θ lies between these."""
 SPREAD = (0.7, 0.9)
-"""The standard deviation of cycling cells' true x at one activity, and of their true y."""
+"""The standard deviations of the true x and the true y, among cycling cells of the same activity."""
 LEAN, DIM = 0.9, (0.1, 0.85, 1.0)
-"""Dim cells are mostly in G1, which lies towards positive x. See ``Rules.dim``."""
+"""Cells with few markers are mostly in G1, which lies towards positive x. See ``Rules.dim``."""
 CLEAR_ODDS = 9
-"""A cell helps to find its batch's origin if its markers are this many times likelier if it cycles."""
+"""A cell is *clearly cycling* if its marker count is this many times likelier in a cycling cell than in a
+resting one. Only such cells are used to find a batch's origin."""
 
 FIXED_ODDS = 0.5
-"""The index takes a resting batch's odds in every batch, so that a tissue's does not depend on the others."""
+"""The prior odds of cycling in the index. They are a resting batch's, and the same in every batch, so that a
+tissue's index does not depend on which other tissues are in the run."""
 
 PUBLISHED_RULES = Rules(
     activity=np.zeros((2, 2, 2)),
@@ -46,7 +48,7 @@ def default_rules(profile: Profile) -> Rules:
 
 
 def given_rules(own_stretch: float) -> Rules:
-    """A user's axes have no known scale, so nothing draws their cells to the origin."""
+    """The rules for a user's own axes. Those have no known scale, so noisy places are not shrunk."""
     return PUBLISHED_RULES._replace(
         activity=activity_table(),
         stretch=own_stretch,

@@ -27,7 +27,7 @@ _BATCHES_PER_TASK = 16
 
 
 def verdicts(gathered: Gathered) -> NDArray[np.uint8]:
-    """What can be said of each unit's cells."""
+    """The :class:`Verdict` of each unit: how much can be said of its cells."""
     plain = Verdict.CYCLING if gathered.method.name == DEFAULT else Verdict.PHASE
     return np.array([*(caution.verdict for caution in CAUTIONS), plain], np.uint8)[gathered.caution]
 
@@ -35,7 +35,11 @@ def verdicts(gathered: Gathered) -> NDArray[np.uint8]:
 def calibrate(
     gathered: Gathered, units: Units, batches: Batches, control: Condition | None
 ) -> list[Calibration]:
-    """A batch without controls takes the calibration of all controls together."""
+    """Survey the evidence of every block, and fit each batch's calibration.
+
+    With ``control``, only the cells that it selects are surveyed. A batch without any takes the calibration
+    of all controls together.
+    """
     method, verdict, n_batches = gathered.method, verdicts(gathered), len(batches.labels)
     sums = np.zeros((n_batches + 1, len(BatchSum)), np.int64)
     places = np.zeros((n_batches + 1, N_ERRORS, SIDE, SIDE), np.int32)
@@ -90,7 +94,10 @@ def _survey(
 
 
 class Earlier:
-    """The calibration of an earlier result. If that has one batch, it serves all cells."""
+    """The calibrations of an earlier result, for ``--calibration``.
+
+    If that result has one batch, its calibration serves all cells. Otherwise batches are matched by label.
+    """
 
     def __init__(self, result: Result | PathLike, method: Method, cells: CellTable) -> None:
         run = result.run if isinstance(result, Result) else read_run(result)

@@ -35,12 +35,12 @@ T = TypeVar("T")
 
 
 class Opened(NamedTuple):
-    """Inputs whose genes have been checked, all before any is read."""
+    """Inputs that are open, and whose genes have been checked. No counts have been read yet."""
 
     atlas: Atlas
     reading: Reading
     library: str | None
-    """The column with the cells' whole totals."""
+    """The column of ``obs`` with each cell's total over all genes, if one is to be used."""
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
@@ -64,7 +64,11 @@ class _Summary(NamedTuple):
 
 
 class _Reader:
-    """The first reader of the scan. It leaves each cell's sums with its block, and adds up the rest."""
+    """The main reader of the counts.
+
+    It leaves each cell's sums with its block. It brings back each unit's tallies, any odd totals, and the
+    counts of a few markers in a sample of cells, for the report.
+    """
 
     def __init__(self, opened: Opened, units: Units) -> None:
         self._atlas, self._reading, self._library, self._units = *opened, units
@@ -115,7 +119,7 @@ def _first_pass(
 def read_counts(
     opened: Opened, engine: Engine, units: Units, batches: Batches, taps: Sequence[Tap]
 ) -> Gathered:
-    """Read the atlas once, also for ``taps``."""
+    """Read the atlas once, and work out what each unit measured. ``taps`` share that read."""
     atlas, reading, library = opened
     reader = _Reader(opened, units)
     kept, spans, tapped = engine.read(reader, reader.fold, taps)

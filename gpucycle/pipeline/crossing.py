@@ -12,11 +12,15 @@ from gpucycle.io.types import Labels
 
 Codes = NDArray[np.int32]
 Keys = NDArray[np.int64]
-"""Combinations by labels: the code of each, or -1 where the label is missing."""
+"""A row for each combination and a column for each kind of label, with its code, or -1 if it is missing."""
 
 
 def cross(labels: Sequence[Labels], selected: NDArray[np.bool_] | None = None) -> tuple[Codes, Keys]:
-    """Each cell's combination, or -1 if it is not selected, and the combinations. Missing labels go last."""
+    """Number the combinations of labels that occur, such as of tissue and donor.
+
+    Returns each cell's number, or -1 if it is not selected, and the combinations. Those are sorted by their
+    codes, with missing labels last.
+    """
     return cross_codes([key.codes for key in labels], len(labels[0].codes), selected)
 
 
@@ -49,7 +53,7 @@ def cross_codes(
 
 
 def add_up(keys: Keys, sums: NDArray[np.int64]) -> tuple[Keys, NDArray[np.int64]]:
-    """Join the rows that have the same keys."""
+    """Add up the rows of ``sums`` that have the same keys. Returns the distinct keys and their sums."""
     group, joined = cross_codes(list(keys.T), len(keys))
     order = np.argsort(group)
     return joined, np.add.reduceat(sums[order], np.searchsorted(group[order], np.arange(len(joined))))

@@ -1,4 +1,4 @@
-"""The controls that every data set carries: marker genes and total counts along θ."""
+"""Check θ against what any data should show: markers that peak in order, and totals that fall at mitosis."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _DEPTH_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 class Sample(NamedTuple):
-    """The probed cells."""
+    """An even sample of the atlas's cells, on which the checks are made."""
 
     theta: NDArray[np.float32]
     totals: NDArray[np.float64]
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
 
 
 def probed_cells(cells: slice, n_cells: int) -> NDArray[np.int64]:
-    """Those of a block's cells that are in an even sample of the atlas, counted from the block's first."""
+    """The rows of a block that belong to the even sample, counted from the block's first cell."""
     step = -(-n_cells // _PROBED)
     return np.arange(-cells.start % step, cells.stop - cells.start, step)
 

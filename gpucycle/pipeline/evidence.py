@@ -22,21 +22,22 @@ class Method(NamedTuple):
     """How cells are placed."""
 
     name: str
-    """As in ``run.json``."""
+    """The value of ``method`` in ``run.json``."""
     reference: str
     rules: Rules
     anchored: bool
     """Whether the reference says where the origin usually lies. If not, each batch is centred on its mean."""
     checksum: str | None = None
-    """Of the reference's numbers. Two references may have one name, but their evidence does not mix."""
+    """A hash of the reference's numbers. Evidence from different references must not be joined, and their
+    names alone would not tell them apart."""
 
 
 class Loaded(NamedTuple):
-    """A block's evidence, where its task runs."""
+    """A block's evidence, as a task gets it on the device or worker that holds the block."""
 
     evidence: PerCell
     totals: Floats
-    """On the host."""
+    """Each cell's total counts, on the host."""
 
 
 class OnEvidence(Protocol):
@@ -45,18 +46,20 @@ class OnEvidence(Protocol):
 
 
 class Gathered(NamedTuple):
+    """The evidence of all blocks, which is reached through ``call``, and what is known of each unit."""
+
     workers: Workers
     method: Method
     spans: Sequence[Span]
     call: OnEvidence
     n_scored: NDArray[np.int64]
-    """For each unit, as are the next two."""
+    """Each unit's number of scored cells."""
     weight: Floats
-    """The share of the reference's information that it measured."""
+    """The share of the reference's information that each unit measured."""
     caution: Codes
-    """Its place in ``CAUTIONS``, or -1."""
+    """Each unit's reason for blank figures, as its place in ``CAUTIONS``, or -1."""
     record: dict[str, Any]
-    """For ``run.json``."""
+    """Entries for ``run.json``."""
     probe: NDArray[np.float32] | None = None
     """The counts of a few well-known genes in an even sample of the cells, for the report."""
     tapped: Sequence[Any] = ()

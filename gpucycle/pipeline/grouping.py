@@ -20,9 +20,11 @@ from gpucycle.results.schema import GROUP_COLUMNS, GROUP_EXTRAS, GROUP_FIGURES, 
 
 MOST_GROUPS = 200_000
 _OUTSIDE, _FEWEST_PLACED = 1.5, 30
-"""Cycling cells whose mean lies this many radii from the origin are outside their batch's ring."""
+"""A group gets a caution if it has ``_FEWEST_PLACED`` cycling cells, and their mean lies further from the
+origin than ``_OUTSIDE`` times the radius of their batch's ring."""
 _TOTAL, _WEIGHT, _RADIUS, _CAUTIONS = range(len(GroupSum), len(GroupSum) + 4)
-"""The sums that the host adds to the kernels'. The last is the first of one count for each caution."""
+"""The columns that the driver appends to the kernels' sums. From ``_CAUTIONS`` on, there is one for each
+caution, which counts its cells."""
 
 
 def parse_groupby(groupby: GroupBy, known: Collection[str]) -> list[list[str]]:
@@ -45,17 +47,17 @@ def _listed(keys: Any) -> list[Any]:
 
 
 class Context(NamedTuple):
-    """What a run says of all its groups."""
+    """The facts about a run that are needed to turn groups' sums into figures."""
 
     method: str
     batches: Sequence[Mapping[str, Any]]
-    """As in ``run.json``."""
+    """The batches' records, as in ``run.json``."""
     cautions: Sequence[str]
     """The labels of ``cc_caution``."""
 
 
 class Finest(NamedTuple):
-    """A block's cells, grouped by every label at once. All tables are sums of these groups."""
+    """A block's cells, grouped by every label at once. Each row of each table is a sum of these groups."""
 
     group: Codes
     keys: Keys
@@ -92,9 +94,10 @@ class Groupings:
         context: Context,
         weights: NDArray[np.floating] | None = None,
     ) -> None:
-        """``totals`` has the total counts of each scored cell, and 0 for the others.
+        """Add the sums of one block's finest groups to every table.
 
-        ``weights`` is ``cc_weight_found``. Without it, each cell has the weight of its batch.
+        ``totals`` has the total counts of each scored cell, and 0 for the others. ``weights`` is
+        ``cc_weight_found``. Without it, each cell has the weight of its batch.
         """
         batch, caution = finest.keys[:, 0], finest.keys[:, 1]
         facts = [

@@ -42,7 +42,10 @@ _FRACTION = 2**24
 
 
 class Tallies(NamedTuple):
-    """What a block sends back for each unit. The first is added up over blocks, and the second joined."""
+    """What the read of a block sends back, with a row for each unit.
+
+    The ``totals`` of all blocks are added up. A gene is ``seen`` if it has a count in any block.
+    """
 
     totals: NDArray[np.int64]
     seen: NDArray[np.bool_]
@@ -55,16 +58,20 @@ class Settled(NamedTuple):
     weight: Floats
     caution: Codes
     loader: Callable[[Local], Call]
-    """Gives a function and its tables, to call as ``function(backend, kept, totals, *tables)``."""
+    """Given a block's units, this says how to turn what the block kept into evidence. It returns a function
+    and its tables, which the block's task calls as ``function(backend, kept, totals, *tables)``."""
     record: dict[str, Any]
 
 
 class Reading(ABC):
+    """How one method reads counts: which genes it takes, what it keeps of them, and what they mean."""
+
     method: Method
     genes: list[str]
     """The genes to take from the matrix, by slot."""
     reduce: Callable[..., tuple[object, Tallies]]
-    """Runs on each block: ``reduce(backend, rows, unit, n_units, library, totals)``."""
+    """Each block's task calls ``reduce(backend, rows, unit, n_units, library, totals)``.
+    It returns what stays with the block, and the block's tallies."""
     finds_batches: bool
     """Whether studies are calibrated apart without being asked."""
     totals_as_given: bool
@@ -104,7 +111,7 @@ class Reading(ABC):
         )
 
     def suited_to(self, atlas: Atlas) -> Reading:
-        """The method that can run on these inputs."""
+        """This method, or another one if this one cannot run on these inputs."""
         return self
 
     @abstractmethod
@@ -161,7 +168,10 @@ class Default(Reading):
         return found
 
     def suited_to(self, atlas: Atlas) -> Reading:
-        """A user's axes also serve a species whose genes have no known human counterparts."""
+        """Fall back on the published method if a user's reference comes with too few steady genes.
+
+        That happens in a species whose genes have no known human counterparts. The user's axes still give θ.
+        """
         steady = self._profile.role == Role.STEADY
         found = [np.count_nonzero(self.check(source).columns[steady] >= 0) for source in atlas.sources]
         if self._reference is None or min(found) >= cautions.FEWEST_GENES:
@@ -253,7 +263,10 @@ class Published(Reading):
         return self.match(source)
 
     def protocols(self, atlas: Atlas) -> list[str]:
-        """Projections on different genes cannot share a mean. The first input of each kind names it."""
+        """Projections on different genes cannot share a mean, so inputs with different genes are kept apart.
+
+        Each kind of input is labelled after the first input of that kind.
+        """
         first: dict[tuple[str, bytes], str] = {}
         return [
             first.setdefault(
@@ -284,7 +297,10 @@ class Published(Reading):
 def _keep_rows(
     backend: Backend, rows: Rows, unit: Codes, n_units: int, library: Floats | None, totals: Floats
 ) -> tuple[tuple[Rows, Codes], Tallies]:
-    """Each unit's cells, and the sum of their totals as a whole part and a fraction, which add exactly."""
+    """Keep a block's counts, and tally each unit's cells and the sum of their totals.
+
+    The sum is kept as two integers, a whole part and a fraction, so that the order of adding changes nothing.
+    """
     library = totals if library is None else library
     unit = np.where((totals > 0) & (library > 0) & np.isfinite(library), unit, np.int32(-1))
     fraction, whole = np.modf(library[unit >= 0])
@@ -299,7 +315,11 @@ def _keep_rows(
 def _project(
     backend: Backend, kept: tuple[Rows, Codes], library: Floats, target: Floats, weights: Floats
 ) -> PerCell:
-    """``target`` is the total that each unit's cells are scaled to. Logs have NaN, and stand as they are."""
+    """tricycle's evidence: each cell's log-normalised counts, projected on the axes.
+
+    ``target`` is the total that each unit's cells are scaled to. It is NaN for values that were logged
+    already, which are not scaled.
+    """
     rows, unit = kept
     own = np.append(target, np.nan)[unit]
     evidence = np.full((len(Evidence), len(unit)), np.nan, np.float32)

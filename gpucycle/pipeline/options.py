@@ -106,7 +106,7 @@ class Options:
         )
 
     def record(self) -> dict[str, Any]:
-        """As JSON can hold them."""
+        """The options as plain values, which JSON can hold."""
         return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
 
     def record_given(self) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class Options:
 
 
 def layer_named(layer: str | None, use_raw: bool | None) -> str | None:
-    """scanpy's two keywords as one."""
+    """The name of the matrix that scanpy's keywords ``layer`` and ``use_raw`` choose."""
     if use_raw and layer is not None:
         raise GpucycleError("Give either layer or use_raw=True, not both.")
     return layer if layer is not None or use_raw is None else "raw" if use_raw else "X"

@@ -36,7 +36,11 @@ T = TypeVar("T")
 
 
 class Placing:
-    """Checks all that it can when it is made, before any counts are read."""
+    """The plan for placing some cells in the cycle, and the steps that carry it out.
+
+    Making it finds the units and the batches. It checks the options then, so that a mistake is found before
+    any counts are read.
+    """
 
     def __init__(self, source: Opened | Joined, options: Options) -> None:
         self.source, self._options = source, options
@@ -92,7 +96,7 @@ class Placing:
         return Placed(gathered, self.units, self.batches, found)
 
     def run(self, workers: Workers, taps: Sequence[Tap] = ()) -> Placed:
-        """Read the atlas once, also for ``taps``, and calibrate it."""
+        """Gather the evidence, and calibrate it. ``taps`` share the one read of the counts."""
         return self.calibrate(self.gather(workers, taps))
 
 
@@ -103,7 +107,7 @@ class Block(NamedTuple):
     columns: dict[str, Column]
     """The ``cc_`` columns of ``cells.parquet``."""
     labels: dict[str, Codes]
-    """Of the keys that it was grouped by."""
+    """Each cell's code in each column that the run groups by."""
     batch: Codes
 
 

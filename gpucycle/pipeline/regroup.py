@@ -42,7 +42,7 @@ def summed_columns(method: str) -> list[str]:
 
 
 def stored_sums(cells: pa.Table, method: str, group: Codes, n_groups: int) -> NDArray[np.int64]:
-    """Groups by ``GroupSum``, from a table with the :func:`summed_columns`, as the kernels gave them."""
+    """Each group's sums, the same as the kernels gave, from a table with the :func:`summed_columns`."""
     calls = np.full((len(Call), len(cells)), np.nan, np.float32)
     evidence = np.full((len(Evidence), len(cells)), np.nan, np.float32)
     for name in summed_columns(method):
@@ -88,7 +88,7 @@ def add_stored(groupings: Groupings, cells: pa.Table, labels: Mapping[str, Codes
 
 
 def context_of(result: Result) -> Context:
-    """Also checks that the result has the columns that its groups need."""
+    """A result's context. It is an error if the result lacks a column that its groups need."""
     run = result.run
     batched = len(run["batches"]) > 1 and "labels" in run["batches"][0]  # Format 1 has neither.
     result.require([*summed_columns(run["method"]), *result.qualifiers, *[schema.BATCH] * batched])

@@ -37,11 +37,11 @@ _BATCH_FIGURES = ("n_scored", "mean_counts", "mean_x", "mean_y", "caution")
 
 
 class Extra(NamedTuple):
-    """Further columns from the same read. They are worked out for all cells at once."""
+    """Optional columns, such as those of ``--stages``. They are worked out for all cells at once."""
 
     tap: Tap
     columns: Callable[[Any, dict[str, Any], Labels], dict[str, Column]]
-    """Makes them from what the tap gave, the cells' other columns, and their batches."""
+    """Makes the columns from what the tap gave, the cells' other columns, and their batches."""
 
 
 MakeExtra = Callable[[Engine, Opened], Extra]
@@ -53,7 +53,7 @@ class Outputs(NamedTuple):
     groupby: GroupBy = None
     replicate: str | None = None
     extras: Mapping[str, MakeExtra | None] = {}
-    """By the name of their option, with None for one that is off."""
+    """The optional columns, by the name of their option. One that is off has None."""
     out: PathLike | None = None
     report: WriteReport | None = None
     inplace: bool = False

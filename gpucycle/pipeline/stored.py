@@ -47,7 +47,11 @@ class _Part(NamedTuple):
 
 
 class Joined:
-    """Results end to end. ``annotate`` makes a result of any input that is not one, and its annotations."""
+    """Earlier results, taken as one atlas.
+
+    Counts may be among the inputs. ``annotate`` is called on each of those, and returns its result and its
+    ``obs``.
+    """
 
     def __init__(
         self, inputs: object, options: Options, annotate: Callable[[object], tuple[Result, Frame]]
@@ -106,7 +110,7 @@ class Joined:
         return [protocol_of(own["species"], own["values"]) for own in self._inputs_of(units)]
 
     def gather(self, workers: Workers, units: Units) -> Gathered:
-        """Each step reads the evidence again, on the driver, so that none is kept."""
+        """Count each unit's scored cells. The evidence stays in its files, and each later step reads it."""
 
         def count(block: int) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[Any]]:
             unit, numbers = units.of(span := units.spans[block])
@@ -182,7 +186,7 @@ def _open(own: Input, annotate: Callable[[object], tuple[Result, Frame]]) -> _Pa
 
 
 def _with_cautions(frame: Frame) -> Frame:
-    """A result in which no figure is blank has no such column."""
+    """Add an empty ``cc_caution`` if it is missing, as it is from a result without blank figures."""
 
     def blank(rows: slice = ALL) -> pa.ChunkedArray:
         return pa.chunked_array(
@@ -193,7 +197,11 @@ def _with_cautions(frame: Frame) -> Frame:
 
 
 def _relabelled(parts: list[_Part], *, by_input: bool) -> list[list[dict[str, Any]]]:
-    """Each result's inputs. A lone one keeps its label if no other has it, and else takes its result's."""
+    """The records of each result's inputs, with the labels that ``source`` will have.
+
+    With ``by_input``, inputs keep their labels, provided that all labels differ. Otherwise the input of a
+    result that has only one takes the label of that result.
+    """
     records = [own for part in parts for own in part.run["inputs"]]
     by_input &= len({own["source"] for own in records}) == len(records)
     return [

@@ -1,7 +1,8 @@
 """Which cells were measured alike, and which are calibrated together.
 
 A *unit* is the selected cells of one input that agree in every column that names a study, an assay or a
-batch. They share a list of measured genes. A *batch* is the units that share a calibration.
+batch. They share a list of measured genes. A *batch* is one or more units that share a calibration. For
+example, three files from one study are three units, since each may have lost other genes, but one batch.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ STUDY_COLUMNS = (
 ONE_BATCH = "none"
 """``--batch none`` calibrates all cells together."""
 PROTOCOL = "input"
-"""Among a batch's labels, the one that tells inputs apart by their species and their kind of values."""
+"""The key of a batch's label that holds its inputs' species and kind of values, as in "human counts"."""
 _MOST_STUDIES, MOST_UNITS = 2_000, 20_000
 _SPOT_COLUMNS = ("in_tissue", "array_row", "array_col")
 _SPOT_ASSAY = re.compile(r"visium|slide-?seq", re.IGNORECASE)
@@ -43,7 +44,7 @@ def study_columns(cells: CellTable) -> list[str]:
 
 
 def spot_columns(cells: CellTable) -> list[str]:
-    """The column that has a value for each of Space Ranger's spots, if there are any."""
+    """``in_tissue`` if the cells have Space Ranger's columns. A row with a value there is a spot."""
     return [_SPOT_COLUMNS[0]] if set(_SPOT_COLUMNS) <= set(cells.columns()) else []
 
 
@@ -53,7 +54,7 @@ class Local(NamedTuple):
     unit: Codes
     """Each cell's place in ``numbers``, or -1 if it is not selected."""
     numbers: NDArray[np.intp]
-    """The units that occur."""
+    """The units that occur in the block, by their numbers in the whole atlas."""
 
 
 class Batches(NamedTuple):
@@ -63,13 +64,13 @@ class Batches(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """Each batch's labels in a row. Those that would read alike are numbered."""
+        """Each batch's labels, joined by slashes. If any two would read alike, all are numbered."""
         names = [" / ".join(value or "(no label)" for value in own.values()) or "all" for own in self.labels]
         return names if len(set(names)) == len(names) else [f"{k}: {name}" for k, name in enumerate(names, 1)]
 
 
 class Units:
-    """Found in a pass over the labels, before any counts are read."""
+    """The units of an atlas. They are found in a pass over the labels, before any counts are read."""
 
     def __init__(
         self, cells: CellTable, sizes: Sequence[int], keys: Sequence[str], selected: Condition | None
@@ -122,7 +123,10 @@ class Units:
         )
 
     def batches(self, keys: Sequence[str], protocols: Sequence[str], *, chosen: bool) -> Batches:
-        """Cross ``keys`` with each unit's protocol. Unless the keys were ``chosen``, the log names them."""
+        """Put units in one batch if they agree in the columns ``keys`` and in their protocol.
+
+        The log says how they were parted, unless the user has ``chosen`` all of it with ``--batch``.
+        """
         rows = [
             {key: own[key] for key in keys} | {PROTOCOL: protocol}
             for own, protocol in zip(self.labels, protocols, strict=True)

@@ -87,7 +87,10 @@ def _settle(sums: Numbers, units: Codes, frames: Frames, evidence: Numbers) -> N
 
 @njit(cache=True, nogil=True, error_model="numpy", inline="always")
 def _look_up(table: NDArray[np.float64], markers: float, expected: float) -> tuple[float, float]:
-    """Interpolate the activity table. A cell deeper than its last row is scaled down to that."""
+    """Interpolate a cell's log likelihood ratio and score in the activity table.
+
+    If the cell is deeper than the table's last row, both of its counts are first scaled down to that row.
+    """
     n_rows, n_columns, _ = table.shape
     at = (math.log2(max(expected, 2.0**FIRST_EXPECTED)) - FIRST_EXPECTED) * EXPECTED_PER_OCTAVE
     if at > n_rows - 1:
@@ -135,6 +138,7 @@ def _survey(
 def _call(
     evidence: Numbers, units: Codes, placing: Placing, rules: Rules, calls: Numbers, phases: NDArray[np.int8]
 ) -> None:
+    """Centre each cell on its batch's origin, shrink its place by its noise, and take its angle and phase."""
     least, usual, most = rules.dim
     for cell, unit in enumerate(units):
         if unit < 0:
@@ -150,6 +154,7 @@ def _call(
             index = 1 / (1 + math.exp(-ratio - rules.fixed_log_odds))
             drawn_to = rules.lean * math.log(usual / min(max((markers + 1) / (expected + 1), least), most))
 
+        # The noisier a place is, the less of it is kept, and the nearer it comes to (drawn_to, 0).
         variance = np.float64(evidence[Evidence.ERROR, cell]) ** 2
         var_x, var_y = variance * rules.stretch, variance / rules.stretch
         keep_x, keep_y = 1 / (1 + var_x * rules.precision[0]), 1 / (1 + var_y * rules.precision[1])
@@ -160,6 +165,7 @@ def _call(
         theta = np.float32(angle + 2 * math.pi * (angle < 0))
         if theta >= 2 * math.pi:
             theta = np.float32(0)
+        # θ's error is the error across the radius, over the radius. It is at most that of a random angle.
         squared, sideways = x * x + y * y, y * y * keep_x * var_x + x * x * keep_y * var_y
         clarity = squared * squared / sideways if squared > 0 else 0.0
         calls[Call.THETA, cell], calls[Call.X, cell], calls[Call.Y, cell] = theta, x, y
@@ -184,7 +190,10 @@ def tally(
     n_groups: int,
     window: tuple[float, float],
 ) -> NDArray[np.int64]:
-    """Groups by :class:`GroupSum`. It reads only what a result stores, so that regrouping gives the same."""
+    """Each group's sums, with the columns of :class:`GroupSum`.
+
+    It reads only columns that a result stores, so that ``regroup`` can call it and get the same figures.
+    """
     all_sums = np.zeros((n_groups, _N_GROUP_SUMS), np.int64)
     for cell, group in enumerate(groups):
         if group < 0:

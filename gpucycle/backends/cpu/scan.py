@@ -62,7 +62,11 @@ def scan(block: Block, plan: ScanPlan) -> list[Rows]:
 
 
 class _GrowingPanel:
-    """Each piece is gathered into buffers that stay in the CPU's cache. Fresh pages would cost more."""
+    """Collects one selection's entries from the pieces of a block.
+
+    Each piece is gathered into the same buffers and then copied out. The buffers stay in the CPU's cache,
+    whereas fresh memory would cost page faults.
+    """
 
     def __init__(self, selection: Selection, n_rows: int) -> None:
         self.selection = selection
@@ -106,9 +110,10 @@ def _total(
     totals: NDArray[np.float64],
     detected: NDArray[np.int32],
 ) -> tuple[int, int, bool]:
-    """Sum and check each row. Return any fault and its row, and whether the rows are canonical.
+    """Sum and check each row. Return the kind of fault or 0, its row, and whether all rows are canonical.
 
-    Canonical rows have rising indices and no stored zero. They are the rule, and one loop proves it.
+    Canonical rows have rising indices and no stored zero. Nearly all matrices do, and the first loop shows it
+    without branching. The slower second loop runs only for the others.
     """
     n_genes, n_odd = np.uint64(len(last_seen)), np.int32(0)
     for i in range(len(indptr) - 1):
@@ -154,10 +159,15 @@ def _gather(
     slots: Indices,
     values: NDArray[np.float32],
 ) -> int:
-    """Gather and count the wanted entries of checked rows. ``ends`` goes on from its first value."""
+    """Copy the wanted entries of checked rows to ``slots`` and ``values``, and return their number.
+
+    Unless the rows are ``canonical``, a row's entries of one slot are added, and zeros are dropped. ``ends``
+    is the output's ``indptr``. Its first value is set already, and this fills in the rest.
+    """
     n = np.uint64(0)
     for i in range(len(indptr) - 1):
-        # A branch on each entry would be mispredicted, so every one is noted, and only wanted ones stay.
+        # A branch on each entry would often be mispredicted. So every entry is written to the next free place
+        # in hits, which moves on only if the entry is wanted.
         n_hits = np.uint64(0)
         for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             hits[n_hits] = k

@@ -43,10 +43,16 @@ def _weigh(
     weighing: Weighing,
     weighed: Weighed,
 ) -> None:
+    """Fill ``weighed`` with each cell's sums and each unit's totals. A cell too empty to score gets unit -1.
+
+    Values are first divided by the size of one molecule, which puts UMIs, reads and normalised values on one
+    scale.
+    """
     (sums, units), totals, seen = weighed
     roles, weights, share = weighing.role, weighing.weights, weighing.largest_share
     is_weighted = (weights[:, 0] != 0) | (weights[:, 1] != 0) | (weights[:, 2] != 0)
-    # Few entries are not plain steady genes. They are listed without a branch, for a second loop.
+    # Most entries are steady genes without weights, which need only be added up. The others are "special":
+    # the first loop lists them without a branch, and a second loop does the slower work on them alone.
     is_special = is_weighted | (roles != Role.STEADY.value)
     is_steady = (roles == Role.STEADY.value).astype(np.float32)
     special = np.empty(len(roles) + 1, np.uint64)
