@@ -9,9 +9,13 @@ nav:
       - scanpy.md
       - plots.md
       - report.md
+      - compare.md
       - analyses.md
       - sc1cc.md
       - tricycle.md
+  - Guides:
+      - guides/screen.md
+      - guides/clustering.md
   - At scale:
       - storing.md
       - clusters.md

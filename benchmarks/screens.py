@@ -1,4 +1,4 @@
-"""Screens, removal of the cycle, and the test of genes: the figures of ``docs/screens.md``.
+"""Screens, removal of the cycle, and the test of genes: the figures in the manual.
 
 ``python -m benchmarks.screens accuracy FOLDER`` needs the folder of public data sets.
 ``python -m benchmarks.screens speed`` needs 2 GB of scratch space and a quiet machine.
@@ -13,7 +13,9 @@ import time
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import anndata
 import numpy as np
@@ -29,19 +31,19 @@ from benchmarks import measure
 from benchmarks.accuracy.data import read, thin
 from gpucycle import tl
 from gpucycle.genes import Genes, gene_list, match
-from gpucycle.model.profile import load_profile
 from gpucycle.model.rules import PHASES
 from gpucycle.progress import Stopwatch
-from gpucycle.results.result import make_result
+from gpucycle.results.result import Result, make_result
 
 Table = tuple[list[str], list[list[object]]]
 POOLS = ("tian2019_celseq2_3cl", "tian2019_celseq2_5cl")
 ARRESTS = {"arrest in G1": "G1", "arrest in S": "S", "arrest in G2/M": "G2M"}
 SHIFTS = {"All of S to G2/M": 1.0, "Half of S to G2/M": 0.5}
 """These leave the index as it is."""
-N_CELLS, N_CONTROLS, DEPTH, WELL_SD = 150, 2_000, 5_000, 0.25
-HELD = 0.5
-"""The share of an arrested condition's cells that are drawn from its phase alone."""
+N_CELLS, N_CONTROLS, N_NULLS, DEPTH, WELL_SD = 150, 2_000, 1_000, 5_000, 0.25
+HELD = (0.8, 0.5)
+"""The shares of an arrested condition's cells that are drawn from its phase alone."""
+N_THINNINGS = 30
 REMOVAL = {
     "leng2015_fucci": "phase_truth",
     "buettner2015": "phase_truth",
@@ -52,67 +54,68 @@ REMOVAL = {
 }
 
 
-def pool(folder: Path, name: str) -> tuple[AnnData, NDArray[np.intp]]:
-    """Real UMI cells, with only the genes that the method reads, and their phases at full depth."""
+def pool(folder: Path, name: str) -> tuple[Result, NDArray[np.intp]]:
+    """The result of many thinned copies of real UMI cells, and their phases at full depth."""
     adata = read(folder, name)
     phase = gpucycle.annotate(adata).cells["cc_phase"].cat.codes.to_numpy()
-    used = match(Genes({"id": list(adata.var_names)}), load_profile().used().genes)
-    obs = pd.DataFrame({"library_size": np.asarray(adata.X.sum(axis=1)).ravel()}, adata.obs_names)
-    kept = used.slot_of >= 0
-    return AnnData(csr_matrix(adata.X[:, kept]), obs, adata.var.loc[kept, []])[phase >= 0].copy(), phase[
-        phase >= 0
-    ]
+    rows = np.tile(np.flatnonzero(phase >= 0), N_THINNINGS)
+    copies = AnnData(csr_matrix(adata.X)[rows], var=adata.var)
+    return gpucycle.annotate(thin(copies, DEPTH, np.random.default_rng(0))), phase[rows]
 
 
 def resampled_screen(
-    cells: AnnData, phase: NDArray[np.intp], n_nulls: int, n_control_wells: int | None, seed: int
-) -> AnnData:
-    """Each cell is drawn from the pool and thinned afresh. With wells, each has phase shares of its own."""
+    cells: Result, phase: NDArray[np.intp], n_control_wells: int | None, seed: int
+) -> Result:
+    """Cells drawn from the pool. With wells, each has phase shares of its own."""
     rng, usual = np.random.default_rng(seed), np.bincount(phase, minlength=4) / len(phase)
-    shares = {"control": usual} | {f"null {number}": usual for number in range(n_nulls)}
-    shares |= {
-        name: (1 - HELD) * usual + HELD * np.eye(4)[PHASES.index(own)] for name, own in ARRESTS.items()
-    }
+    shares = {"control": usual} | {f"null {number}": usual for number in range(N_NULLS)}
+    for (call, own), held in product(ARRESTS.items(), HELD):
+        shares[f"{call} {held}"] = (1 - held) * usual + held * np.eye(4)[PHASES.index(own)]
     shares |= {name: usual + part * usual[2] * np.array([0, 0, -1, 1]) for name, part in SHIFTS.items()}
-    drawn, labels = [], []
+    order, sizes = np.argsort(phase), np.bincount(phase, minlength=4)
+    drawn, conditions, wells = [], [], []
     for name, own in shares.items():
         n_wells = 1 if n_control_wells is None else n_control_wells if name == "control" else 3
         for well in range(n_wells):
-            effect = np.ones(4) if n_control_wells is None else rng.lognormal(0, WELL_SD, 4)
-            chance = (own * effect)[phase] / usual[phase]
+            chance = own * (1 if n_control_wells is None else rng.lognormal(0, WELL_SD, 4))
             n = (N_CONTROLS if name == "control" else N_CELLS) // n_wells
-            drawn.append(rng.choice(len(phase), n, p=chance / chance.sum()))
-            labels += [(name, f"{name} / {well}")] * n
-    rows = np.concatenate(drawn)
-    obs = pd.DataFrame(labels, columns=["condition", "well"], dtype="category").rename(index=str)
-    obs["library_size"] = cells.obs["library_size"].to_numpy()[rows]
-    return thin(AnnData(cells.X[rows], obs, cells.var), DEPTH, rng)
+            phases = rng.choice(4, n, p=chance / chance.sum())
+            drawn.append(order[(np.cumsum(sizes) - sizes)[phases] + rng.integers(sizes[phases])])
+            conditions += [name] * n
+            wells += [f"{name} / {well}"] * n
+    table = cells.table.take(np.concatenate(drawn))
+    for key, labels in (("condition", conditions), ("well", wells)):
+        table = table.append_column(key, pa.array(labels).dictionary_encode())
+    return Result(table, *_resized(cells, len(table)))
+
+
+def _resized(result: Result, n_cells: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The groups and the record of a result whose cells have been drawn afresh."""
+    return result.group_columns | {"n_cells": np.array([n_cells])}, result.run | {"n_cells": n_cells}
 
 
 def screens(folder: Path, name: str, n_screens: int) -> Table:
     cells, phase = pool(folder, name)
-    rows = []
     designs = {
         "Pooled, cells as units": None,
-        "3 wells each; controls in 40": 40,
+        "3 wells each, controls in 40": 40,
         "3 wells each, controls too": 3,
     }
+    rows = []
     for design, n_control_wells in designs.items():
-        found, called, shifted, false = [], [], [], []
+        arrests, shifts, false = [], [], []
         for seed in range(n_screens):
-            adata = resampled_screen(cells, phase, 1_000, n_control_wells, seed)
-            replicate = "well" if n_control_wells else None
+            screen = resampled_screen(cells, phase, n_control_wells, seed)
             table = tl.compare_groups(
-                adata, condition="condition", replicate=replicate, library_size="library_size"
+                screen, condition="condition", replicate="well" if n_control_wells else None
             )
             shares = table[table.measure == "phase_shares"].set_index("condition")
-            found += list(shares.p_adjusted[list(ARRESTS)] < 0.05)
-            called += [shares.call[arrest] == arrest for arrest in ARRESTS]
-            shifted.append(shares.p_adjusted[list(SHIFTS)] < 0.05)
+            arrests += [[shares.call[f"{call} {held}"] == call for held in HELD] for call in ARRESTS]
+            shifts.append(shares.p_adjusted[list(SHIFTS)] < 0.05)
             false.append((shares.p_value[shares.index.str.startswith("null")] < 0.05).mean())
-        counts = [f"{sum(own)} of {len(own)}" for own in (found, called, *np.transpose(shifted))]
+        counts = [f"{sum(own)} of {len(own)}" for own in (*np.transpose(arrests), *np.transpose(shifts))]
         rows.append([design, *counts, f"{np.mean(false):.1%} ({min(false):.1%} to {max(false):.1%})"])
-    return [f"`{name}`", "Arrests found", "Called rightly", *SHIFTS, "Nulls with p < 0.05"], rows
+    return [f"`{name}`", *(f"Arrests of {held:.0%}" for held in HELD), *SHIFTS, "Nulls with p < 0.05"], rows
 
 
 def real_arrests(folder: Path) -> Table:
@@ -214,9 +217,7 @@ def large_result(out: Path, n_cells: int, n_groups: int = 50, n_conditions: int 
                 table = table.append_column(key, pa.DictionaryArray.from_arrays(codes[key], labels))
             yield table.add_column(0, "cell", pa.array(np.arange(first, first + n)).cast(pa.string()))
 
-    make_result(
-        tables(), lambda: (small.group_columns, small.run | {"n_cells": n_cells}), out, None, Stopwatch()
-    )
+    make_result(tables(), lambda: _resized(small, n_cells), out, None, Stopwatch())
 
 
 def compare_speed(n_cells: int, repeats: int) -> Table:
@@ -267,7 +268,7 @@ def main() -> None:
     parts = parser.add_subparsers(dest="part", required=True)
     accuracy, speed = parts.add_parser("accuracy"), parts.add_parser("speed")
     accuracy.add_argument("folder", type=Path)
-    accuracy.add_argument("--screens", type=int, default=5, help="screens of each design")
+    accuracy.add_argument("--screens", type=int, default=20, help="screens of each design")
     speed.add_argument("--cells", type=int, default=10_000_000)
     speed.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()

@@ -1,6 +1,6 @@
-"""Draw the pictures in docs/images from the simulated atlas of ``gpucycle demo``.
+"""Draw the pictures in docs/images from the simulated atlas and screen of ``gpucycle demo``.
 
-Run ``python scripts/draw_pictures.py``. The picture of the report needs Playwright and ``chromium``.
+Run ``python scripts/draw_pictures.py``. It needs scanpy, and for the report Playwright and ``chromium``.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import scanpy as sc
 from matplotlib.figure import Figure
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -28,6 +29,37 @@ def save(name: str, picture: Figure | bytes) -> None:
         picture.savefig(file, dpi=130, bbox_inches="tight")
     image = Image.open(file).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2)
     image.save(FOLDER / f"{name}.png", optimize=True)
+
+
+def draw_guides() -> None:
+    adata = gpucycle.simulate.screen()
+    table = gpucycle.tl.compare_groups(adata, condition="drug", replicate="well", groupby="line")
+    figure = plt.figure(figsize=(11, 6.4), layout="constrained")
+    above, below = figure.subfigures(2, height_ratios=[3, 2])
+    left, right = above.subplots(1, 2, width_ratios=[1, 4])
+    pl.compare_map(table, ax=left)
+    left.get_legend().remove()
+    pl.compare_volcano(table, ax=right)
+    pl.compare_angles(table, n_conditions=4, ncols=4, ax=below.subplots(1, 4))
+    save("screen", figure)
+
+    gpucycle.tl.cell_cycle(adata)
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata)
+    sc.pp.highly_variable_genes(adata, n_top_genes=2000)
+    sc.pp.pca(adata, 20)
+    gpucycle.tl.remove_cycle(adata)
+    gpucycle.tl.remove_cycle(adata, keep_cycling=False, key_added="X_flat")
+    figure, axes = plt.subplots(1, 3, figsize=(12, 3.8), layout="constrained")
+    panels = {"Before": "X_pca", "remove_cycle": "X_pca_no_cc", "keep_cycling=False": "X_flat"}
+    for ax, (title, embedding) in zip(axes, panels.items(), strict=True):
+        sc.pp.neighbors(adata, use_rep=embedding)
+        sc.tl.umap(adata)
+        pl.embedding(adata, "umap", title=title, ax=ax)
+        if ax is not axes[-1]:  # One key serves all.
+            for key in (*ax.child_axes, ax.get_legend()):
+                key.remove()
+    save("clustering", figure)
 
 
 def main() -> None:
@@ -70,3 +102,4 @@ def main() -> None:
 if __name__ == "__main__":
     with plt.rc_context({"axes.spines.top": False, "axes.spines.right": False}):
         main()
+        draw_guides()

@@ -72,7 +72,7 @@ def compare_volcano(
     table, ax, show
         As for :func:`compare_ranking`.
     n_labels
-        So many of the strongest conditions with a call are named.
+        So many of the strongest conditions with a call are named, but for those whose names would overlap.
 
     Returns
     -------
@@ -86,10 +86,14 @@ def compare_volcano(
     panel.axvline(0, color=RESTING, linewidth=0.8, zorder=0)
     colors, areas = [CALL_COLORS[call] for call in calls], np.where(rows < summary.n_called, 24, 10)
     panel.scatter(x[rows], y[rows], areas, colors, linewidths=0, rasterized=len(rows) > 5_000)
-    for row in rows[rows < min(n_labels, summary.n_called)]:
-        name, place = label(summary.name(row)), (x[row], y[row])
-        panel.annotate(name, place, (0, 4), textcoords="offset points", ha="center", size="x-small")
-    panel.set(xlim=(-reach, reach), ylim=(0, 1.1 * y[rows].max(initial=3)))
+    top, named = 1.1 * y[rows].max(initial=3), np.zeros(0, np.intp)
+    for row in rows[rows < summary.n_called][::-1]:
+        if len(named) == n_labels:
+            break
+        if not ((np.abs(x[named] - x[row]) < 0.5 * reach) & (np.abs(y[named] - y[row]) < 0.05 * top)).any():
+            name, place, named = label(summary.name(row)), (x[row], y[row]), np.append(named, row)
+            panel.annotate(name, place, (0, 4), textcoords="offset points", ha="center", size="x-small")
+    panel.set(xlim=(-reach, reach), ylim=(0, top))
     panel.set(xlabel="Change in proliferative index (points)", ylabel="−log₁₀ p of the phases’ shares")
     panel.xaxis.set_major_formatter(
         FuncFormatter(lambda change, _: f"{100 * change:+.3g}" if change else "0")

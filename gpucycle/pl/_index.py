@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from gpucycle.errors import GpucycleError
@@ -94,6 +95,8 @@ def proliferative_index(
         _bars(panel, table, rows, colors, shown)
         panel.set_ylim(n_bars - 0.4, -0.6)
         panel.set_title(label(name), loc="left", fontsize="medium", fontweight="bold")
+    if ax is None:  # Each bar's figures must stand nearer to it than to the next panel.
+        cast(Figure, panels[0].figure).set_layout_engine("compressed", w_pad=0.15)
     for panel in panels[:-ncols]:
         panel.set_xlabel("")
     part = f"Highest {len(facets)} of {len(every):,} by {keys[0]}" if len(facets) < len(every) else ""

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.atlas import Atlas
-from gpucycle.backends.rows import Selection
 from gpucycle.errors import GpucycleError, unknown
 from gpucycle.genes import match
 from gpucycle.io.types import Labels
 from gpucycle.pipeline.options import Options
 from gpucycle.results.result import Result
-from gpucycle.tools.all_genes import chosen_genes
+from gpucycle.tools.all_genes import chosen_genes, whole_genes
 from gpucycle.tools.positions import has_cells_of, inherit
 
 Floats = NDArray[np.float64]
@@ -46,7 +45,7 @@ def read_levels(
     distinct, first, slots = np.unique(columns, axis=1, return_index=True, return_inverse=True)
     names = [wanted[place] for place in first]
     with options.engine(atlas) as engine:
-        panel = engine.scan([Selection(match(s.genes, names).slot_of, len(names)) for s in atlas.sources])
+        panel = engine.scan(whole_genes(atlas, list(distinct), names, exact=options.published))
         counts = panel.take(cells).to_scipy().toarray()
     source = np.searchsorted([s.start for s in atlas.sources], cells, side="right") - 1
     logged = np.array([s.values.kind == "logged" for s in atlas.sources])[source]
@@ -78,6 +77,6 @@ def read_sc1cc_levels(
     groups = None if groupby is None else atlas.labels(groupby)
     columns, names = chosen_genes(atlas, genes)
     with options.engine(atlas) as engine:
-        panel = engine.scan(columns)
+        panel = engine.scan(whole_genes(atlas, columns, names))
         library = atlas.numbers(options.library_size) if options.library_size else panel.totals
         return names, dense_expression(panel, scale_factors(library, library > 0), cells), groups

@@ -189,8 +189,8 @@ def test_resting_tissues_stay_readable_beside_cycling_ones(adata):
     adata.obs["kind"] = np.where((adata.obs["cc_proliferating"].cumsum() > 10) & cycling(adata), "a", "b")
     ax = pl.proliferative_index(adata, "kind", show=False)
     high, low = ax.patches
-    assert low.get_width() / high.get_width() < 0.02
-    assert low.get_window_extent().width / high.get_window_extent().width > 0.05
+    assert low.get_width() / high.get_width() < 0.01
+    assert low.get_window_extent().width > 5  # pixels
     assert "square-root" in ax.get_xlabel()
 
 

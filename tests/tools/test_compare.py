@@ -9,6 +9,7 @@ from scipy.sparse import csr_matrix
 from scipy.stats import chi2_contingency, false_discovery_control, ttest_ind, ttest_rel
 
 import gpucycle
+from benchmarks import screens
 from gpucycle import GpucycleError, tl
 from gpucycle.cli import app
 from gpucycle.errors import GpucycleWarning
@@ -135,7 +136,7 @@ def test_null_conditions_over_cells_keep_their_level_even_where_few_cycle(share)
 @pytest.mark.parametrize("plates", [False, True])
 def test_borrowing_keeps_its_level_and_finds_what_two_wells_alone_do_not(plates):
     """Each group is a screen of its own, so that one baseline's luck does not decide the test."""
-    rng, screens = np.random.default_rng(1), {}
+    rng, lines = np.random.default_rng(1), {}
     arms = {"DMSO": USUAL, "hit": [0.3, 0.1, 0.2, 0.4]} | {f"null{k}": USUAL for k in range(20)}
     for line in range(30):
         plate = rng.normal(0, 0.5 * plates, (2, 4))
@@ -144,8 +145,8 @@ def test_borrowing_keeps_its_level_and_finds_what_two_wells_alone_do_not(plates)
             for arm in arms
             for w, size in enumerate(rng.integers(60, 240, 2))
         ]
-        screens[str(line)] = design(samples, seed=line)
-    adata = anndata.concat(screens, label="line", index_unique="-")
+        lines[str(line)] = design(samples, seed=line)
+    adata = anndata.concat(lines, label="line", index_unique="-")
     found = rows(adata, "phase_shares", groupby="line")
     assert set(found.test) == {"moderated paired" if plates else "moderated"}
     assert (found.p_value.drop("hit") < 0.05).mean() < 0.07
@@ -167,6 +168,25 @@ def test_a_plain_control_is_the_baseline_and_the_log_says_so(labels, baseline, c
     with caplog.at_level(logging.INFO, "gpucycle"):
         assert choose_baseline(labels, None) == baseline
     assert repr(baseline) in caplog.text
+
+
+def test_a_dose_is_a_baseline_as_a_number_or_as_text():
+    adata = design([(dose, 1, USUAL) for dose in (0.0, 0.5)])
+    adata.obs["arm"] = adata.obs.arm.astype(float)
+    for zero in (0, 0.0, "0.0"):
+        assert rows(adata, "phase_shares", replicate=None, baseline=zero).index.tolist() == ["0.5"]
+
+
+def test_cells_without_phases_are_compared_in_theta_only_when_asked(tmp_path):
+    adata = design([(arm, 1, USUAL) for arm in ("DMSO", "drug")])
+    adata.obs.loc[:, "cc_phase"] = np.nan
+    adata.obs[["cc_cycling", "cc_cycling_score", "cc_index_score"]] = np.nan
+    adata.write_h5ad(tmp_path / "atlas.h5ad")
+    arguments = ["compare", str(tmp_path / "atlas.h5ad"), "-o", str(tmp_path / "out"), "--condition", "arm"]
+    assert "no cell has a phase" in CliRunner().invoke(app, arguments).stderr
+    assert "not tested" in CliRunner().invoke(app, [*arguments, "--all-cells"]).stdout
+    tested = pd.read_csv(tmp_path / "out/comparison.csv").dropna(subset="p_value")
+    assert tested.measure.tolist() == ["theta_spread", "theta_distribution"]
 
 
 def test_without_one_plain_control_the_user_is_told():
@@ -199,6 +219,13 @@ def test_counts_and_results_are_calibrated_on_the_baseline_alike(simulated, tmp_
     pd.testing.assert_frame_equal(tl.compare_groups(calibrated, **keys), table)  # It keeps its own controls.
     with pytest.raises(GpucycleError, match="as --result"):
         tl.compare_groups(result, condition="tissue", replicate="donor")
+
+
+def test_cells_that_a_result_left_out_offer_no_baseline(simulated):
+    simulated.obs["arm"] = np.resize(["DMSO", "untreated", "drug"], simulated.n_obs)
+    result = gpucycle.annotate(simulated, groupby="arm", where="arm != 'DMSO'")
+    table = tl.compare_groups(result, condition="arm")
+    assert {*zip(table.baseline, table.condition, strict=True)} == {("untreated", "drug")}
 
 
 def test_results_of_separate_runs_are_compared_as_their_counts_are(simulated):
@@ -251,3 +278,25 @@ def test_real_arrests_are_called(real, name):
     baseline = next(own for own in adata.obs.condition.unique() if not own.lower().startswith(("nut", "sen")))
     (call,) = set(tl.compare_groups(adata, condition="condition", baseline=baseline).call)
     assert call in ("arrest in G1", "exit from the cycle")
+
+
+def test_strong_arrests_and_a_shift_are_found_among_a_thousand_nulls_of_real_cells(shared):
+    cells, phase = screens.pool(shared, "tian2019_celseq2_5cl")
+    table = tl.compare_groups(screens.resampled_screen(cells, phase, None, seed=0), condition="condition")
+    shares = table[table.measure == "phase_shares"].set_index("condition")
+    assert [shares.call[f"{call} 0.8"] for call in screens.ARRESTS] == list(screens.ARRESTS)
+    assert shares.p_adjusted["All of S to G2/M"] < 0.05
+    assert 0.025 < (shares.p_value.filter(like="null") < 0.05).mean() < 0.08
+
+
+@pytest.mark.parametrize("replicate", [None, "well"])
+def test_tiny_samples_and_cells_without_a_phase_are_passed_over(replicate):
+    sizes = {"DMSO": 100, "one": 1, "few": 4, "blank": 100} | {f"drug {k}": 100 for k in range(5)}
+    adata = design([(arm, w, USUAL, n) for arm, n in sizes.items() for w in range(2)])
+    adata.obs.loc[adata.obs.arm == "blank", ["cc_phase", "cc_cycling"]] = np.nan
+    found = rows(adata, "phase_shares", replicate=replicate)
+    assert (
+        set(found.index[found.call.isna()])
+        == set(found.index[found.p_value.isna()])
+        == {"one", "few", "blank"}
+    )

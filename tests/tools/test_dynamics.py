@@ -3,7 +3,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from scipy.sparse import csr_matrix
+from matplotlib.figure import Figure
+from scipy.sparse import csr_matrix, hstack
 from scipy.stats import false_discovery_control
 
 import gpucycle
@@ -96,6 +97,7 @@ def test_genes_of_raw_land_on_their_rows_of_var_and_survive_saving(simulated, tm
 
 
 def test_inputs_with_other_gene_orders_are_lined_up(simulated):
+    tl.cell_cycle(simulated)
     halves = [simulated[:1500].copy(), simulated[1500:, ::-1].copy()]
     split, whole = (tl.gene_dynamics(inputs).genes for inputs in (halves, simulated))
     np.testing.assert_allclose(split.r2, whole.r2, atol=1e-6)
@@ -115,6 +117,21 @@ def test_the_command_writes_its_tables_and_checks_the_result(simulated, tmp_path
     np.testing.assert_allclose(curves.iloc[:, 2:].idxmax(axis=1).astype(float), genes.peak, atol=1e-4)
     with pytest.raises(GpucycleError, match="same order"):
         tl.gene_dynamics(simulated[::-1].copy(), result=tmp_path / "result")
+
+
+def test_a_named_genes_columns_are_added_in_the_fit_and_in_its_plot(simulated):
+    tl.cell_cycle(simulated)
+    counts, column = simulated.X.tolil(), simulated.var_names.get_loc("TOP2A")
+    moved = simulated.X[:, column].multiply(np.arange(simulated.n_obs)[:, None] % 2).tocsr()
+    counts[:, column] = simulated.X[:, column] - moved
+    var = pd.DataFrame(index=[*simulated.var_names, "TOP2A-1"])
+    split = anndata.AnnData(hstack([counts, moved], "csr"), simulated.obs, var, uns=simulated.uns)
+    curves = [tl.gene_dynamics(own, genes=["TOP2A"]).curve("TOP2A") for own in (simulated, split)]
+    np.testing.assert_allclose(*curves, atol=1e-5)
+    drawn = [
+        gpucycle.pl.genes(own, ax=Figure().subplots()).lines[0].get_ydata() for own in (simulated, split)
+    ]
+    np.testing.assert_allclose(*drawn, atol=1e-5)
 
 
 def test_missing_genes_are_named(simulated):

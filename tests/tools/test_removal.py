@@ -67,6 +67,16 @@ def test_every_kind_of_array_gives_the_same(placed, kind):
     np.testing.assert_allclose(host(ours), placed.obsm["X_pca_no_cc"], atol=1e-3)
 
 
+def test_a_view_and_a_lazy_store_are_corrected(placed, tmp_path):
+    placed[:, :50].copy().write_h5ad(tmp_path / "saved.h5ad")
+    lazy, view = anndata.experimental.read_lazy(tmp_path / "saved.h5ad"), placed[::2]
+    for adata in (lazy, placed):
+        tl.remove_cycle(adata)
+    np.testing.assert_allclose(lazy.obsm["X_pca_no_cc"].compute(), placed.obsm["X_pca_no_cc"], atol=1e-3)
+    half = tl.remove_cycle(view, copy=True).obsm["X_pca_no_cc"]
+    np.testing.assert_allclose(half, placed.obsm["X_pca_no_cc"][::2], atol=0.2)
+
+
 def test_cells_of_which_none_was_scored_stay_where_they_are(placed):
     placed.obs["cc_theta"] = np.nan
     tl.remove_cycle(placed, keep_cycling=False)

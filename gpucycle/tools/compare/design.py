@@ -118,9 +118,10 @@ def choose_baseline(present: Sequence[str], given: object) -> str:
             "column with --condition."
         )
     if given is not None:
-        if str(given) not in present:
-            raise unknown("condition", str(given), present)
-        return str(given)
+        for label in (str(given), str(given).removesuffix(".0")):  # A dose of 0.0 has the label "0".
+            if label in present:
+                return label
+        raise unknown("condition", str(given), present)
     words = [re.sub(r"[^a-z\d+]+", " ", label.lower()).strip() for label in present]
     for pattern in (_ONLY_CONTROL, _HAS_CONTROL):
         found = [label for label, own in zip(present, words, strict=True) if pattern.fullmatch(own)]

@@ -60,6 +60,11 @@ def compare_inputs(inputs: object, design: Design, result: Earlier, key: str, op
         samples = Samples(source.labels, source.selected, design)
         logger.info("Calibration: on %s", source.calibration)
         sums = Sums(source, samples, all_cells=design.all_cells)
+        if not design.all_cells and not sums.shares().n.any():
+            raise GpucycleError(
+                "Nothing can be tested: no cell has a phase. `gpucycle annotate` says why. If you know that "
+                "the cells divide, --all-cells compares their θ."
+            )
         table = _table(samples, sums, design)
     run = {
         "versions": {"gpucycle": __version__},
@@ -174,8 +179,7 @@ def _adjust(measures: dict[str, Columns], design: Design) -> None:
         if not design.replicate:
             raise GpucycleError(
                 f"Nothing can be tested: the baseline and a condition each need {FEWEST_CELLS} cells with a "
-                "phase in one group. Use coarser groups. If the cells have no phases, "
-                "`gpucycle annotate` says why."
+                "phase in one group. Use coarser groups."
             )
         raise GpucycleError(
             f"Nothing can be tested: each condition needs two replicates of {FEWEST_CELLS} scored cells or "

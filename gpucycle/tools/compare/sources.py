@@ -48,7 +48,8 @@ class _Fresh:
     """Counts, or the evidence that results keep. Both are calibrated here."""
 
     def __init__(self, labels: CellTable, placing: Placing, options: Options) -> None:
-        self.labels, self.selected, self.method = labels, labels.where, placing.method.name
+        self.labels, self.method = labels, placing.method.name
+        self.selected = _both(labels.where, placing.units.selected)  # now, and when a result was made
         self._placing, self._options = placing, options
         self._control = None if options.control is None else labels.condition(options.control, "--control")
         self._as_told = options.published or bool(options.given(("calibration", "center")))
@@ -60,11 +61,8 @@ class _Fresh:
             self.calibration = "all cells" if self._as_told else "the baseline's cells"
 
     def blocks(self, in_baseline: Condition, then: Callable[[slice, Cells], T]) -> Iterator[T]:
-        placing, options, chosen = self._placing, self._options, self._control or in_baseline
-
-        def control(cells: slice) -> np.ndarray:
-            return chosen(cells) & self.selected(cells) if self.selected else chosen(cells)
-
+        placing, options = self._placing, self._options
+        control = _both(self._control or in_baseline, self.selected)
         workers = (
             options.engine(placing.cells)
             if isinstance(placing.cells, Atlas)
@@ -118,7 +116,7 @@ def open_source(inputs: object, earlier: Earlier, key: str, options: Options, co
         if not recalibrating:
             _check_batches(atlas, result.run["parameters"]["batch"], condition)
             return _Fixed(atlas, atlas.where, result)
-        own = Options(batch=result.run["parameters"]["batch"])
+        own = Options(batch=result.run["parameters"]["batch"], center=options.center)
         return _Fresh(atlas, Placing(Joined(result, own, _not_counts), own), options)
     atlas, options, known = find_positions(inputs, None, key, options)
     if isinstance(known, Placing):
@@ -157,6 +155,12 @@ def _can_recalibrate(result: Result, options: Options) -> bool:
     chosen = any(result.run["parameters"].get(name) for name in ("control", "calibration", "center"))
     asked = bool(options.given(("control", "calibration", "batch")))
     return result.run["method"] == schema.DEFAULT and (asked or not chosen)
+
+
+def _both(one: Condition | None, other: Condition | None) -> Condition | None:
+    if one is None or other is None or one is other:
+        return one or other
+    return lambda cells: one(cells) & other(cells)
 
 
 def _not_counts(given: object) -> NoReturn:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucycle.atlas.totals import find_library
+from gpucycle.backends.rows import Selection
 from gpucycle.engine import Engine, Tap
 from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.io.types import Labels
@@ -20,7 +21,7 @@ from gpucycle.pipeline.options import GroupBy
 from gpucycle.results.schema import BATCH, free_name
 from gpucycle.stats._inputs import wrap
 from gpucycle.stats._loess import FEWEST_NEIGHBOURS, Smoother, check_smoothing, neighbours
-from gpucycle.tools.all_genes import chosen_genes, shared_genes
+from gpucycle.tools.all_genes import chosen_genes, shared_genes, whole_genes
 from gpucycle.tools.dynamics.fitting import fit_within_batches
 from gpucycle.tools.dynamics.result import FIGURES, Dynamics, TestedFit
 from gpucycle.tools.dynamics.sums import N_KNOTS, GeneSums, block_sums
@@ -41,11 +42,12 @@ def fit_dynamics(
     atlas = positions.atlas
     keys = [key for keys in parse_groupby(groupby, atlas.columns()) for key in keys]
     labels = [atlas.labels(key) for key in keys]
-    columns = shared_genes(atlas) if genes is None else chosen_genes(atlas, genes)[0]
+    columns, chosen = (shared_genes(atlas), []) if genes is None else chosen_genes(atlas, genes)
+    selections = whole_genes(atlas, columns, chosen, exact=positions.options.published or not chosen)
     with positions.reading() as (engine, cells):
         groups = _groups(labels, cycling(cells, all_cells=all_cells), span)
         by_cell = cells["cc_theta"], _batches(positions, cells), _scale(positions, cells)
-        fits = _fit(engine, columns, *by_cell, list(groups.values()), span, n_points)
+        fits = _fit(engine, selections, *by_cell, list(groups.values()), span, n_points)
     (_, index), *others = atlas.sources[0].genes.names.items()
     taken = {"group", "gene", "n_cells", *FIGURES}
     names = {"gene": index} | {free_name(column, taken): names for column, names in others}
@@ -122,7 +124,7 @@ def _batches(positions: Positions, cells: Cells) -> NDArray[np.integer]:
 
 def _fit(
     engine: Engine,
-    columns: Sequence[NDArray[np.int32]],
+    columns: Sequence[Selection],
     theta: NDArray[np.floating],
     batch: NDArray[np.integer],
     scale: tuple[NDArray[np.float64], float],
@@ -130,7 +132,7 @@ def _fit(
     span: float,
     n_points: int,
 ) -> list[TestedFit]:
-    (sizes, target), n_genes = scale, len(columns[0])
+    (sizes, target), n_genes = scale, columns[0].n_slots
     smoothers = [Smoother(wrap(theta[members].astype(np.float64)), span, N_KNOTS) for members in groups]
     (knot, stratum), share, ends = np.full((2, len(theta)), -1), np.zeros(len(theta)), [0]
     for number, (members, smoother) in enumerate(zip(groups, smoothers, strict=True)):
