@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpucycle
-from benchmarks import atlas, layouts, measure
+from benchmarks import atlas, measure
 
 _CLUSTER = """
 import sys
@@ -64,6 +64,8 @@ FEATURES = {
     "replicates": annotating(
         "--groupby tissue,cell_type --replicate donor", groupby="tissue,cell_type", replicate="donor"
     ),
+    "control": annotating("--control condition=='control'", control="condition == 'control'"),
+    "where, 1 of 15": annotating("--where tissue=='lung'", where="tissue == 'lung'"),
     "tricycle preset": annotating(
         "--preset tricycle --reference builtin", preset="tricycle", reference="builtin"
     ),
@@ -83,15 +85,16 @@ FEATURES = {
         lambda _, job: gpucycle.regroup(job.result, groupby="tissue,donor"),
         in_memory=False,
     ),
+    "recalibrate a result": Feature(
+        "annotate {result} -o {out} --batch donor --no-report",
+        lambda _, job: gpucycle.annotate(job.result, batch="donor"),
+        in_memory=False,
+    ),
     "report": Feature("report {result}", _write_report, in_memory=False),
     "cluster of 2 workers": Feature(
         "annotate {store} -o {out} --no-report --scheduler {scheduler}",
         lambda _, job: gpucycle.annotate(job.store, scheduler=job.scheduler),
         in_memory=False,
-    ),
-    **dict.fromkeys(
-        layouts.LAYOUTS,
-        Feature(annotating().command, lambda _, job: gpucycle.annotate(job.store), in_memory=False),
     ),
 }
 
@@ -168,7 +171,7 @@ def time_both(name: str, job: Job, *, warm_up: bool) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, default=500_000, help="of the large input; layouts get a tenth")
+    parser.add_argument("--cells", type=int, default=500_000, help="of the large input")
     parser.add_argument("--only", nargs="+", choices=FEATURES, default=list(FEATURES), metavar="FEATURE")
     parser.add_argument("--data", type=Path, default=Path("bench-data"), help="where inputs are kept")
     options = parser.parse_args()
@@ -176,20 +179,16 @@ def main() -> None:
     stores = {n_cells: prepare(n_cells, folder) for n_cells in (options.cells // 10, options.cells)}
     records, rows = {}, []
     for name in options.only:
-        inputs = stores
-        if name in layouts.LAYOUTS:
-            fewer = 50 if layouts.LAYOUTS[name][0] == "dense" else 10
-            inputs = {n // fewer: layouts.ensure(name, folder, n // fewer) for n in stores}
         with cluster() if "{scheduler}" in FEATURES[name].command else nullcontext("") as address:
             jobs = {
-                n: Job(path, path.with_suffix(".out"), folder / "out", address) for n, path in inputs.items()
+                n: Job(path, path.with_suffix(".out"), folder / "out", address) for n, path in stores.items()
             }
             records[name] = {n: time_both(name, job, warm_up=n == min(jobs)) for n, job in jobs.items()}
         figures = [size[way] for way in ("cli", "python") for size in records[name].values()]
-        rows.append([name, f"{max(inputs):,}", *(f"{f['seconds']:.2f} s, {f['gb']:.2f} GB" for f in figures)])
+        rows.append([name, *(f"{f['seconds']:.2f} s, {f['gb']:.2f} GB" for f in figures)])
         print(*rows[-1], sep="  ", file=sys.stderr)
     (folder / "features.json").write_text(json.dumps({"machine": measure.machine(), "features": records}))
-    header = ["Feature", "Cells, large", "CLI, small", "CLI, large", "Python, small", "Python, large"]
+    header = ["Feature", "CLI, small", "CLI, large", "Python, small", "Python, large"]
     print(measure.markdown(header, rows))
 
 
