@@ -20,6 +20,7 @@ from gpucycle.errors import GpucycleError, listing, warn
 from gpucycle.genes import gene_list, match
 from gpucycle.genes.lists import gene_table
 from gpucycle.genes.orthologs import read_orthologs
+from gpucycle.model.profile import load_profile
 from gpucycle.pipeline.options import Options
 from gpucycle.pipeline.placing import Placing
 from gpucycle.references import Reference
@@ -110,6 +111,8 @@ def learn(
     peaks = marker_peaks(names, gene_table(genes) if genes is not None else [], published_phases)
     if peaks is not None:
         guide = Guide.from_points(sample.centred(sample.levels @ peaks), "marker genes")
+    elif placed and (axes := _builtin_axes(atlas, columns[0])) is not None:
+        guide = Guide.from_points(sample.centred(sample.levels @ axes), "built-in markers")
     elif placed:
         theta = np.nan_to_num(placed["cc_theta"][sample.cells].astype(np.float64))
         guide = Guide(cycling(placed)[sample.cells] * np.exp(1j * theta), "built-in markers")
@@ -157,6 +160,18 @@ def _published_phases(atlas: Atlas, columns: NDArray[np.int32]) -> list[str]:
     tirosh = gene_list("tirosh2016")
     slots = match(atlas.sources[0].genes, tirosh["symbol"]).slot_of[columns]
     return [tirosh["phase"][slot] if slot >= 0 else "" for slot in slots]
+
+
+def _builtin_axes(atlas: Atlas, columns: NDArray[np.int32]) -> Floats | None:
+    """The built-in weights of the first input's ``columns``, if those have most of the weight.
+
+    They act on the same logs about the same mean as the components do. A cell's own θ has another origin, and
+    so agrees less with components that are right.
+    """
+    builtin = load_profile().as_reference()
+    slots = match(atlas.sources[0].genes, builtin.genes).slot_of[columns]
+    axes = builtin.weights[slots] * (slots >= 0)[:, None]
+    return axes if np.sum(axes**2) > 0.5 * np.sum(builtin.weights**2) else None
 
 
 def _candidates(

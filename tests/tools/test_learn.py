@@ -28,6 +28,7 @@ def line(real):
     return real("tian2019_celseq2_3cl")
 
 
+@pytest.mark.filterwarnings("ignore:With signs alone")
 @pytest.mark.parametrize("rotate", [None, True])
 def test_loadings_equal_rs(real, expected, rotate):
     ours = tl.learn_reference(real("friedman2018_ipsc_day2"), preset="tricycle", rotate=rotate)
@@ -46,8 +47,11 @@ def test_a_learned_file_keeps_the_meaning_of_theta_in_another_species(shared, re
     assert json.loads(path.read_text())["version"] == 1
     mouse = real("zheng2022_neurosphere")
     for preset in ("default", "tricycle"):
-        peaks = tl.gene_dynamics(mouse, genes=["Mcm6", "Top2a"], preset=preset, reference=path).genes.peak
-        np.testing.assert_allclose(peaks / np.pi, [0.8, 1.17], atol=0.12)
+        found, builtin = (
+            tl.gene_dynamics(mouse, genes=["Mcm6", "Top2a"], preset=preset, reference=own).genes.peak
+            for own in (path, "builtin")
+        )
+        np.testing.assert_allclose(found / np.pi, builtin / np.pi, atol=0.12)
 
 
 def test_only_cycling_cells_teach(mixed):
@@ -65,6 +69,7 @@ def test_a_list_too_long_to_keep_is_read_again_to_the_same_end(mixed, monkeypatc
     np.testing.assert_array_equal(once.weights, twice.weights)
 
 
+@pytest.mark.filterwarnings("ignore:tricycle's own check")
 def test_the_cycle_is_found_behind_cell_types(real, published):
     lines = real("tian2019_celseq2_5cl")
     by_batch, searched = tl.learn_reference(lines, batch="cell_type"), tl.learn_reference(lines)
@@ -93,6 +98,9 @@ def test_an_ortholog_table_serves_another_species(foreign, line, tmp_path):
     assert ours.groups["cycling_fraction"][0] > 0.85
 
 
+@pytest.mark.filterwarnings(
+    "ignore:Too few known markers", "ignore:The input lacks the genes", "ignore:tricycle.s own"
+)
 @pytest.mark.parametrize("with_phases", [True, False])
 def test_a_gene_list_serves_another_species(foreign, line, published, tmp_path, with_phases):
     adata, human = foreign
@@ -107,6 +115,7 @@ def test_a_gene_list_serves_another_species(foreign, line, published, tmp_path, 
         assert_same_meaning(ours, theta(line, **published), least=0.8 if with_phases else 0.7)
 
 
+@pytest.mark.filterwarnings("ignore:Observation names are not unique", "ignore:Too few known markers")
 def test_bad_input_is_refused(real, simulated, foreign):
     with pytest.raises(GpucycleError, match="50 cycling cells"):
         tl.learn_reference(real("pbmc8k"))

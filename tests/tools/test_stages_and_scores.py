@@ -20,6 +20,7 @@ def stages(adata, **options):
     )
 
 
+@pytest.mark.filterwarnings("ignore:tricycle's own check")
 @pytest.mark.parametrize(
     "name",
     [
