@@ -3,19 +3,27 @@ site_description: Cell-cycle annotation for single-cell atlases of millions of c
 
 nav:
   - index.md
-  - Using it:
-      - quickstart.md
+  - quickstart.md
+  - Guides:
+      - guides/atlas.md
+      - guides/screen.md
+      - guides/samples.md
+      - guides/clustering.md
+      - figures.md
+  - Reference:
       - atlas.md
-      - scanpy.md
-      - plots.md
+      - inputs.md
+      - genes.md
       - report.md
+      - outputs.md
+      - plots.md
+      - scanpy.md
       - compare.md
       - analyses.md
-      - sc1cc.md
       - tricycle.md
-  - Guides:
-      - guides/screen.md
-      - guides/clustering.md
+      - sc1cc.md
+      - commands.md
+      - api.md
   - At scale:
       - storing.md
       - clusters.md
@@ -26,12 +34,7 @@ nav:
       - accuracy.md
       - papers.md
       - benchmarks.md
-  - Reference:
-      - commands.md
-      - inputs.md
-      - outputs.md
-      - api.md
-      - architecture.md
+  - architecture.md
 
 theme:
   name: material
