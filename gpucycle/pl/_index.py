@@ -146,7 +146,7 @@ def _bars(ax: Axes, table: GroupTable, rows: Rows, colors: dict[Any, Any], shown
     ax.hlines(places[~alone], low[~alone], high[~alone], color=INK, linewidth=1.2)
     for place, value, size, hollow in zip(places, index, n, alone, strict=True):
         share = "–" if np.isnan(value) else f"{value:.1%}"
-        text = f"{share}  n = {size:,}{', no replicates' * bool(hollow and size)}"
+        text = f"{share}  n = {size:,}{', no replicates' * bool(hollow and not np.isnan(value))}"
         ax.annotate(
             text, (1.02, place), xycoords=ax.get_yaxis_transform(), va="center", size="small", color="dimgrey"
         )

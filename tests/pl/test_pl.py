@@ -173,6 +173,14 @@ def test_bars_follow_a_second_run_under_the_tricycle_preset(adata):
     )
 
 
+def test_a_blank_index_is_not_put_down_to_its_replicates():
+    spots = gpucycle.simulate.atlas(200, n_tissues=1)
+    spots.obs["assay"] = "Visium"
+    with pytest.warns(gpucycle.GpucycleWarning, match="left blank"):
+        result = gpucycle.annotate(spots, groupby="tissue", replicate="donor")
+    assert [text.get_text() for text in pl.proliferative_index(result, show=False).texts] == ["–  n = 200"]
+
+
 def test_bars_have_their_figures_and_one_replicate_does_not_look_certain(adata):
     adata.obs.loc[adata.obs["tissue"] == "liver", "donor"] = "donor1"
     ax = pl.proliferative_index(adata, "tissue", show=False)
