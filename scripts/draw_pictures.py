@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import anndata
 import matplotlib.pyplot as plt
 import scanpy as sc
 from matplotlib.figure import Figure
@@ -17,7 +18,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import gpucycle
-from gpucycle import pl
+from gpucycle import pl, simulate
 
 FOLDER = Path(__file__).parents[1] / "docs" / "images"
 
@@ -29,6 +30,21 @@ def save(name: str, picture: Figure | bytes) -> None:
         picture.savefig(file, dpi=130, bbox_inches="tight")
     image = Image.open(file).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2)
     image.save(FOLDER / f"{name}.png", optimize=True)
+
+
+def draw_atlas_guides() -> None:
+    studies = {
+        "deep": simulate.atlas(3000, depth=5000, seed=1),
+        "shallow": simulate.atlas(3000, depth=1000, seed=2),
+        "panel": simulate.atlas(1000, depth=20000, seed=3)[:, :600],
+    }
+    joined = anndata.concat(studies, join="outer", label="dataset_id")
+    result = gpucycle.annotate(joined, groupby="dataset_id,tissue", replicate="donor")
+    save("studies", pl.proliferative_index(result, show=False)[0].figure)
+
+    where = "donor != 'donor8'"  # The guide keeps that sample for later.
+    result = gpucycle.annotate(simulate.atlas(), where=where, groupby="tissue,condition", replicate="donor")
+    save("samples", pl.proliferative_index(result, show=False)[0].figure)
 
 
 def draw_guides() -> None:
@@ -102,4 +118,5 @@ def main() -> None:
 if __name__ == "__main__":
     with plt.rc_context({"axes.spines.top": False, "axes.spines.right": False}):
         main()
+        draw_atlas_guides()
         draw_guides()
