@@ -75,7 +75,9 @@ def test_the_cycle_is_found_behind_cell_types(real, published):
     by_batch, searched = tl.learn_reference(lines, batch="cell_type"), tl.learn_reference(lines)
     assert (len(by_batch.record["turn"]), len(searched.record["turn"])) == (2, 10)
     for reference in (by_batch, searched):
-        assert_same_meaning(theta(lines, reference=reference), theta(lines, **published), least=0.85)
+        learned = theta(lines, reference=reference, preset="tricycle")
+        assert_same_meaning(learned, theta(lines, **published), least=0.9)
+        assert_same_meaning(theta(lines, reference=reference), theta(lines))
 
 
 def test_genes_that_do_not_cycle_are_refused(line):
