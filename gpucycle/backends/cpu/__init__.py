@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,4 +34,7 @@ def to_host(rows: Rows, only: NDArray[np.integer] | None = None) -> Rows:
 
 
 def keep(kept: Kept) -> Kept:
+    """A scan leaves spare room behind its rows, which is not worth keeping."""
+    if isinstance(kept, Rows):
+        return replace(kept, slots=kept.slots.copy(), values=kept.values.copy())
     return kept

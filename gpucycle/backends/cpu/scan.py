@@ -64,38 +64,34 @@ def scan(block: Block, plan: ScanPlan) -> list[Rows]:
 class _GrowingPanel:
     """Collects one selection's entries from the pieces of a block.
 
-    Each piece is gathered into the same buffers and then copied out. The buffers stay in the CPU's cache,
-    whereas fresh memory would cost page faults.
+    Its size is foreseen from the rows so far, so that it seldom grows twice. Fresh memory costs page faults.
     """
 
     def __init__(self, selection: Selection, n_rows: int) -> None:
         self.selection = selection
         self.wanted = (selection.slot_of >= 0).view(np.uint8)
+        self.last_entry = np.full(selection.n_slots, -1, np.int64)
+        self.hits = np.empty(0, np.uint64)
         self.indptr = np.zeros(n_rows + 1, np.int64)
-        self.buffers = self._buffers(0)
-        self.parts = [self.buffers[1:]]
-
-    def _buffers(self, size: int) -> tuple[NDArray[Any], ...]:
-        return tuple(np.empty(size, kind) for kind in (np.uint64, self.selection.slot_type, np.float32))
+        self.slots: NDArray[Any] = np.empty(0, selection.slot_type)
+        self.values: NDArray[Any] = np.empty(0, np.float32)
 
     def add(self, piece: Piece, row: int, canonical: bool) -> None:
-        if len(piece.indices) > len(self.buffers[0]):
-            self.buffers = self._buffers(2 * len(piece.indices))
-        distinct = canonical and not self.selection.merges
-        last_entry = np.full(0 if distinct else self.selection.n_slots, -1, np.int64)
-        n = _gather(
-            *piece,
-            distinct,
-            self.wanted,
-            self.selection.slot_of,
-            last_entry,
-            self.indptr[row:],
-            *self.buffers,
-        )
-        self.parts.append(tuple(buffer[:n].copy() for buffer in self.buffers[1:]))
+        used, n_entries = int(self.indptr[row]), len(piece.indices)
+        if n_entries > len(self.hits):
+            self.hits = np.empty(2 * n_entries, np.uint64)
+        if used + n_entries > len(self.slots):
+            foreseen = min(used * len(self.indptr) // max(row, 1), 32 * used)
+            size = foreseen * 9 // 8 + 2 * n_entries
+            slots, values = np.empty(size, self.slots.dtype), np.empty(size, np.float32)
+            slots[:used], values[:used] = self.slots[:used], self.values[:used]
+            self.slots, self.values = slots, values
+        tables = self.wanted, self.selection.slot_of, self.last_entry, self.hits
+        distinct, (indptr, indices, data) = canonical and not self.selection.merges, piece
+        _gather(indptr, indices, data, distinct, *tables, self.indptr[row:], self.slots, self.values)
 
     def finish(self, start: int, totals: NDArray[np.float64], detected: NDArray[np.int32]) -> Rows:
-        slots, values = map(np.concatenate, zip(*self.parts, strict=True))
+        slots, values = self.slots[: self.indptr[-1]], self.values[: self.indptr[-1]]
         return Rows(start, self.indptr, slots, values, totals, detected, self.selection.n_slots)
 
 
@@ -154,17 +150,17 @@ def _gather(
     wanted: NDArray[np.uint8],
     slot_of: NDArray[np.int32],
     last_entry: Offsets,
-    ends: Offsets,
     hits: NDArray[np.uint64],
+    ends: Offsets,
     slots: Indices,
     values: NDArray[np.float32],
-) -> int:
-    """Copy the wanted entries of checked rows to ``slots`` and ``values``, and return their number.
+) -> None:
+    """Append the wanted entries of checked rows to ``slots`` and ``values``.
 
     Unless the rows are ``canonical``, a row's entries of one slot are added, and zeros are dropped. ``ends``
     is the output's ``indptr``. Its first value is set already, and this fills in the rest.
     """
-    n = np.uint64(0)
+    n = np.uint64(ends[0])
     for i in range(len(indptr) - 1):
         # A branch on each entry would often be mispredicted. So every entry is written to the next free place
         # in hits, which moves on only if the entry is wanted.
@@ -175,7 +171,7 @@ def _gather(
         for hit in range(n_hits):
             slot, value = np.uint32(slot_of[indices[hits[hit]]]), data[hits[hit]]
             if not canonical:
-                if last_entry[slot] >= ends[i] - ends[0]:
+                if last_entry[slot] >= ends[i]:
                     values[last_entry[slot]] += value
                     continue
                 if value == 0:
@@ -183,8 +179,7 @@ def _gather(
                 last_entry[slot] = n
             slots[n], values[n] = slot, value
             n += _ONE
-        ends[i + 1] = ends[0] + np.int64(n)
-    return int(n)
+        ends[i + 1] = n
 
 
 @njit(cache=True, nogil=True)
