@@ -171,11 +171,21 @@ class Default(Reading):
         """Fall back on the published method if a user's reference comes with too few steady genes.
 
         That happens in a species whose genes have no known human counterparts. The user's axes still give θ.
+        If only some inputs lack the genes, they are refused, since they must not change the others' method.
         """
         steady = self._profile.role == Role.STEADY
-        found = [np.count_nonzero(self.check(source).columns[steady] >= 0) for source in atlas.sources]
-        if self._reference is None or min(found) >= cautions.FEWEST_GENES:
+        lacking = [
+            source.label
+            for source in atlas.sources
+            if np.count_nonzero(self.check(source).columns[steady] >= 0) < cautions.FEWEST_GENES
+        ]
+        if self._reference is None or not lacking:
             return self
+        if len(lacking) < len(atlas.sources):
+            raise GpucycleError(
+                f"With --reference, resting cells can be told in some inputs but not in {listing(lacking)}, "
+                "where too few other genes were found. Annotate those apart, or leave out --reference."
+            )
         warn(
             "The input lacks the genes that tell cycling cells from resting ones, so every cell is taken to "
             "cycle, as in tricycle. The index is too high if many cells rest. --orthologs names those genes."

@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 import gpucycle
 from gpucycle import GpucycleError, GpucycleWarning
 from gpucycle.cli import app
+from gpucycle.model.profile import load_profile
 
 CONTROL = "condition == 'control'"
 
@@ -126,3 +127,10 @@ def test_a_calibration_that_does_not_fit_is_refused(adata, tmp_path):
 def test_bad_options(adata, options, message):
     with pytest.raises(GpucycleError, match=message):
         gpucycle.annotate(adata, **options)
+
+
+def test_an_input_without_steady_genes_does_not_change_the_method_of_the_others(adata):
+    reference = load_profile().as_reference()
+    panel = adata[:, adata.var_names.isin(reference.genes)].copy()
+    with pytest.raises(GpucycleError, match="not in 'panel'"):
+        gpucycle.annotate({"whole": adata, "panel": panel}, reference=reference)
