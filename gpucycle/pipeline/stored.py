@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -66,6 +67,7 @@ class Joined:
         parts = each(lambda own: _open(own, annotate), listed, lambda own: own.label)
         self._inputs = _relabelled(parts, by_input=not isinstance(inputs, Mapping))
         self.method = _method_of(parts)
+        _refuse_repeats(parts)
         self._labels = [part.label for part in parts]
         self._runs, self.sizes = [part.run for part in parts], [part.frame.length for part in parts]
 
@@ -164,6 +166,22 @@ def _method_of(parts: list[_Part]) -> Method:
         )
     rules = builtin.rules if run["anchored"] else given_rules(run["stretch"])
     return Method(schema.DEFAULT, run["reference"], rules, run["anchored"], run["reference_checksum"])
+
+
+def _refuse_repeats(parts: list[_Part]) -> None:
+    """Refuse a file whose cells are in two of the parts, as when a sample is joined a second time.
+
+    Results of ``--where`` are let through, since they may hold different cells of one file.
+    """
+    holder: dict[str, _Part] = {}
+    for part in parts:
+        for own in [] if schema.SELECTED in part.frame.columns else part.run["inputs"]:
+            first = holder.setdefault(json.dumps(own | {"source": None}, sort_keys=True), part)
+            if own["location"] and first is not part:
+                raise GpucycleError(
+                    f"{first.label!r} and {part.label!r} both hold {own['location']}, so its cells would "
+                    "count twice. Leave one of them out."
+                )
 
 
 def _open(own: Input, annotate: Callable[[object], tuple[Result, Frame]]) -> _Part:

@@ -178,3 +178,15 @@ def test_results_of_an_earlier_built_in_reference_are_refused(folder):
     result.run["reference_checksum"] = "0"
     with pytest.raises(GpucycleError, match="has changed since"):
         gpucycle.annotate(result)
+
+
+@pytest.mark.parametrize("again", ["out_b", "b.h5ad"])
+def test_a_sample_is_not_joined_twice(folder, again):
+    joined = gpucycle.annotate(results(folder, "ab"))
+    with pytest.raises(GpucycleError, match=r"b\.h5ad, so its cells would count twice"):
+        gpucycle.annotate([joined, folder / again])
+
+
+def test_different_cells_of_one_file_are_joined(folder):
+    halves = [gpucycle.annotate(folder / "b.h5ad", where=f"tissue {sign} 'liver'") for sign in ("==", "!=")]
+    assert gpucycle.annotate(halves).groups["n_cells"][0] == 700
