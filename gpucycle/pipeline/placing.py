@@ -52,7 +52,7 @@ class Placing:
             self.cells, self.method, selected = source.atlas, source.reading.method, source.atlas.where
             sizes = [own.matrix.shape[0] for own in source.atlas.sources]
             finds_batches = source.reading.finds_batches
-            own_keys = spot_columns(self.cells) if finds_batches else []
+            own_keys = []
         self._control = (
             None if options.control is None else self.cells.condition(options.control, "--control")
         )
@@ -64,6 +64,7 @@ class Placing:
         keys = earlier.keys if earlier else [] if together else [options.batch] if options.batch else studies
         self.label_keys = list(dict.fromkeys([*keys, *studies]))
         """The columns that a result keeps, so that it can be joined with others."""
+        own_keys = [*own_keys, *(spot_columns(self.cells) if finds_batches else [])]
         self.units = Units(self.cells, sizes, [*self.label_keys, *own_keys], selected)
         if isinstance(source, Joined):
             protocols = source.protocols(self.units)

@@ -21,7 +21,7 @@ from gpucycle.io.ahead import each
 from gpucycle.io.arrow import from_labels, to_numpy
 from gpucycle.io.frames import ALL, Frame
 from gpucycle.io.types import Labels
-from gpucycle.model.cautions import CAUTIONS
+from gpucycle.model.cautions import CAUTIONS, SPOTS
 from gpucycle.model.profile import load_profile
 from gpucycle.model.rules import given_rules
 from gpucycle.pipeline.evidence import Gathered, Loaded, Method
@@ -141,6 +141,7 @@ class Joined:
         if strange := {own.get(schema.CAUTION) for own in units.labels} - {None, *codes}:
             raise GpucycleError(f"cc_caution has been changed: {listing(strange)} is not one of its labels.")
         caution = np.array([codes.get(own.get(schema.CAUTION) or "", -1) for own in units.labels], np.int32)
+        caution[units.are_spots() & (n_scored > 0)] = CAUTIONS.index(SPOTS)  # --obs may say so only now.
         record = {
             "inputs": [own for inputs in self._inputs for own in inputs],
             **{name: sum(run[name] for run in self._runs) for name in ("n_near_empty", "n_other_genome")},

@@ -44,8 +44,9 @@ def study_columns(cells: CellTable) -> list[str]:
 
 
 def spot_columns(cells: CellTable) -> list[str]:
-    """``in_tissue`` if the cells have Space Ranger's columns. A row with a value there is a spot."""
-    return [_SPOT_COLUMNS[0]] if set(_SPOT_COLUMNS) <= set(cells.columns()) else []
+    """The columns that show spots: ``assay``, and ``in_tissue`` if the cells have Space Ranger's columns."""
+    assays = [key for key in study_columns(cells) if key.lower() == "assay"]
+    return assays + [_SPOT_COLUMNS[0]] * (set(_SPOT_COLUMNS) <= set(cells.columns()))
 
 
 class Local(NamedTuple):
@@ -115,12 +116,13 @@ class Units:
         return unit, [(span.source, *own) for own in keys.tolist()]
 
     def are_spots(self) -> NDArray[np.bool_]:
-        return np.array(
-            [
-                own.get(_SPOT_COLUMNS[0]) is not None or bool(_SPOT_ASSAY.search(own.get("assay") or ""))
-                for own in self.labels
-            ]
-        )
+        """Whether each unit has a value of ``in_tissue``, or an assay whose rows are spots."""
+
+        def shows_spots(key: str, label: str | None) -> bool:
+            return label is not None and (key == _SPOT_COLUMNS[0] or bool(_SPOT_ASSAY.search(label)))
+
+        keys = [key for key in spot_columns(self.cells) if key in self.keys]
+        return np.array([any(shows_spots(key, own[key]) for key in keys) for own in self.labels])
 
     def batches(self, keys: Sequence[str], protocols: Sequence[str], *, chosen: bool) -> Batches:
         """Put units in one batch if they agree in the columns ``keys`` and in their protocol.

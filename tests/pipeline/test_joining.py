@@ -190,3 +190,11 @@ def test_a_sample_is_not_joined_twice(folder, again):
 def test_different_cells_of_one_file_are_joined(folder):
     halves = [gpucycle.annotate(folder / "b.h5ad", where=f"tissue {sign} 'liver'") for sign in ("==", "!=")]
     assert gpucycle.annotate(halves).groups["n_cells"][0] == 700
+
+
+@pytest.mark.parametrize(("given", "column"), [("b.h5ad", "Assay"), ("out_b", "assay")])
+def test_a_table_can_say_that_the_rows_are_spots(folder, samples, tmp_path, given, column):
+    pd.DataFrame({column: "Visium"}, samples["b"].obs_names).to_csv(tmp_path / "assay.csv")
+    result = gpucycle.annotate(folder / given, obs=tmp_path / "assay.csv")
+    assert result.run["cautions"] == ["spots hold many cells"]
+    assert result.groups["proliferative_index"].isna().all()
