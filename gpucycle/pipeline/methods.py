@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 _FEWEST_GENES, _LEAST_WEIGHT = 3, 0.2
 """The default method refuses an input with fewer cycle genes, and the published one with less weight."""
 _FRACTION = 2**24
+_UNITS_AT_ONCE = 256
+"""Making a unit's frame takes about 100 kB, so thousands of them are made in parts."""
 
 
 class Tallies(NamedTuple):
@@ -204,17 +206,23 @@ class Default(Reading):
         self, tallies: Tallies, atlas: Atlas, units: Units, batches: Batches, *, has_library: bool
     ) -> Settled:
         profile, sources = self._profile, atlas.sources
-        measured = frames.measured_genes(profile, tallies.seen, tallies.totals)
-        coverage = frames.coverage(profile, measured)
-        by_steady = coverage.n_steady >= cautions.FEWEST_GENES
-        own = frames.make_frames(profile, measured, by_steady, ~by_steady & has_library)
+
+        def frame(some: slice) -> tuple[NDArray[Any], ...]:
+            measured = frames.measured_genes(profile, tallies.seen[some], tallies.totals[some])
+            coverage = frames.coverage(profile, measured)
+            by_steady = coverage.n_steady >= cautions.FEWEST_GENES
+            own = frames.make_frames(profile, measured, by_steady, ~by_steady & has_library)
+            return coverage.angle, coverage.n_markers, by_steady, *own
+
+        parts = [frame(slice(k, k + _UNITS_AT_ONCE)) for k in range(0, len(units), _UNITS_AT_ONCE)]
+        angle, n_markers, by_steady, expected, maps = map(np.concatenate, zip(*parts, strict=True))
         species = [self.match(source).species for source in sources]
         applies = {
             cautions.SPOTS: units.are_spots(),
             cautions.BINARY: np.array([source.values.kind == "binary" for source in sources])[units.source],
-            cautions.FEW_CYCLE_GENES: coverage.angle < cautions.LEAST_ANGLE,
+            cautions.FEW_CYCLE_GENES: angle < cautions.LEAST_ANGLE,
             cautions.SPECIES: np.isin(species, cautions.UNMARKED_SPECIES)[units.source],
-            cautions.FEW_MARKERS: coverage.n_markers < cautions.FEWEST_GENES,
+            cautions.FEW_MARKERS: n_markers < cautions.FEWEST_GENES,
             cautions.NO_SIZE: ~(by_steady | has_library),
         }
         n_scored = tallies.totals[:, UnitSum.N_SCORED]
@@ -225,10 +233,10 @@ class Default(Reading):
         )
 
         def loader(local: Local) -> Call:
-            return _settle, Frames(own.expected[local.numbers], own.maps[local.numbers])
+            return _settle, Frames(expected[local.numbers], maps[local.numbers])
 
         return Settled(
-            n_scored, coverage.angle, caution, loader, {"n_near_empty": near_empty, "n_other_genome": foreign}
+            n_scored, angle, caution, loader, {"n_near_empty": near_empty, "n_other_genome": foreign}
         )
 
 

@@ -24,7 +24,7 @@ from gpucycle.pipeline.evidence import Gathered, Loaded
 from gpucycle.pipeline.grouping import Context, Groupings
 from gpucycle.pipeline.options import Options
 from gpucycle.pipeline.stored import Joined
-from gpucycle.pipeline.units import ONE_BATCH, Batches, Units, spot_columns, study_columns
+from gpucycle.pipeline.units import ONE_BATCH, Batches, TooManyUnits, Units, spot_columns, study_columns
 from gpucycle.results import schema
 from gpucycle.results.columns import Column
 
@@ -65,7 +65,13 @@ class Placing:
         self.label_keys = list(dict.fromkeys([*keys, *studies]))
         """The columns that a result keeps, so that it can be joined with others."""
         own_keys = [*own_keys, *(spot_columns(self.cells) if finds_batches else [])]
-        self.units = Units(self.cells, sizes, [*self.label_keys, *own_keys], selected)
+        try:
+            self.units = Units(self.cells, sizes, [*self.label_keys, *own_keys], selected)
+        except TooManyUnits:
+            if keys == self.label_keys:
+                raise
+            # The user chose other batches, so the studies need not be told apart.
+            self.units = Units(self.cells, sizes, [*keys, *own_keys], selected)
         if isinstance(source, Joined):
             protocols = source.protocols(self.units)
         else:

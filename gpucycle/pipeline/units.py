@@ -49,6 +49,10 @@ def spot_columns(cells: CellTable) -> list[str]:
     return assays + [_SPOT_COLUMNS[0]] * (set(_SPOT_COLUMNS) <= set(cells.columns()))
 
 
+class TooManyUnits(GpucycleError):
+    """The columns part the cells more finely than a run can hold."""
+
+
 class Local(NamedTuple):
     """The units of one block."""
 
@@ -87,10 +91,10 @@ class Units:
         found: set[tuple[int, ...]] = set()
         for span in self.spans:
             found.update(self._cross(span)[1] if self.keys or selected else [(span.source,)])
-            if len(found) > MOST_UNITS:
-                raise GpucycleError(
+            if len(found) > MOST_UNITS + span.source:
+                raise TooManyUnits(
                     f"The columns {listing(self.keys)} part the cells into more than {MOST_UNITS:,} batches. "
-                    "Name a column with fewer labels in --batch."
+                    "Name a column with fewer labels in --batch, or give --batch none."
                 )
         ordered = sorted(found, key=lambda unit: [code % 2**32 for code in unit])  # missing labels last
         self._number = {unit: number for number, unit in enumerate(ordered)}

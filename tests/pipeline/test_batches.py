@@ -11,6 +11,7 @@ import gpucycle
 from gpucycle import GpucycleError, GpucycleWarning
 from gpucycle.cli import app
 from gpucycle.model.profile import load_profile
+from gpucycle.pipeline import methods, units
 
 CONTROL = "condition == 'control'"
 
@@ -134,3 +135,20 @@ def test_an_input_without_steady_genes_does_not_change_the_method_of_the_others(
     panel = adata[:, adata.var_names.isin(reference.genes)].copy()
     with pytest.raises(GpucycleError, match="not in 'panel'"):
         gpucycle.annotate({"whole": adata, "panel": panel}, reference=reference)
+
+
+def test_batch_is_the_way_out_of_too_many_studies(adata, monkeypatch):
+    wanted = gpucycle.annotate(adata, batch="none")
+    monkeypatch.setattr(units, "MOST_UNITS", 3)
+    adata.obs["method"] = np.arange(adata.n_obs) % 5
+    with pytest.raises(GpucycleError, match="or give --batch none"):
+        gpucycle.annotate(adata)
+    assert_frame_equal(gpucycle.annotate(adata, batch="none").groups, wanted.groups, atol=0.01)
+    assert list(batches(gpucycle.annotate(adata, batch="condition"))) == ["control", "treated"]
+    assert len(gpucycle.annotate([adata] * 4, batch="none").run["inputs"]) == 4
+
+
+def test_frames_made_in_parts_are_the_same(adata, monkeypatch):
+    wanted = gpucycle.annotate(adata, batch="donor")
+    monkeypatch.setattr(methods, "_UNITS_AT_ONCE", 3)
+    assert_frame_equal(gpucycle.annotate(adata, batch="donor").cells, wanted.cells)
