@@ -16,12 +16,11 @@ from gpucycle.errors import GpucycleError, unknown
 from gpucycle.genes.orthologs import Pairs
 from gpucycle.model.profile import Profile
 from gpucycle.references import Reference
+from gpucycle.results.result import Result
 from gpucycle.results.schema import DEFAULT, PUBLISHED
 
 if TYPE_CHECKING:
     from distributed import Client
-
-    from gpucycle.results.result import Result
 
 PathLike = str | os.PathLike[str]
 GroupBy = str | Sequence[str | Sequence[str]] | None
@@ -31,6 +30,8 @@ ABOUT_COUNTS = ("layer", "gene_column", "genome", "species", "orthologs", "libra
 ABOUT_METHOD = ("preset", "reference", "batch", "control", "calibration")
 """The options that say how to place the cells."""
 IN_MEMORY = "given in memory"
+_EXPRESSION = "an expression on obs, such as 'dose == 0'"
+_TEXTS = {"batch": "the name of one column", "where": _EXPRESSION, "control": _EXPRESSION}
 _SCANPY_NAMES = {"batch_key": "batch", "gene_symbols": "gene_column"}
 
 
@@ -65,6 +66,11 @@ class Options:
                 f"The reference cannot be a {type(self.reference).__name__}. Give 'builtin', 'tricycle', a "
                 "file's path, or a gpucycle.Reference."
             )
+        for name in self.given(list(_TEXTS)):
+            if not isinstance(value := getattr(self, name), str):
+                raise GpucycleError(f"{name} must be {_TEXTS[name]}, not of type {type(value).__name__}.")
+        if not isinstance(self.calibration, str | os.PathLike | Result | None):
+            raise GpucycleError("calibration must be an earlier result, or the path of its folder.")
         if self.center is not None and not _is_point(self.center):
             raise GpucycleError(f"--center needs two finite numbers, x and y, not {self.center!r}.")
         if self.published and (named := self.given(("control", "calibration"))):

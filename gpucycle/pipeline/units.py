@@ -30,8 +30,9 @@ STUDY_COLUMNS = (
 """CELLxGENE's names, and the usual ones for a study, a batch and a protocol, in any case of letters."""
 ONE_BATCH = "none"
 """``--batch none`` calibrates all cells together."""
-PROTOCOL = "input"
-"""The key of a batch's label that holds its inputs' species and kind of values, as in "human counts"."""
+PROTOCOL = "cc_input"
+"""The key of a batch's label that holds its inputs' species and kind of values, as in "human counts".
+Its prefix keeps it apart from the user's columns."""
 _MOST_STUDIES, MOST_UNITS = 2_000, 20_000
 _SPOT_COLUMNS = ("in_tissue", "array_row", "array_col")
 _SPOT_ASSAY = re.compile(r"visium|slide-?seq", re.IGNORECASE)

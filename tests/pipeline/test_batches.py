@@ -116,6 +116,10 @@ def test_a_calibration_that_does_not_fit_is_refused(adata, tmp_path):
     ("options", "message"),
     [
         ({"batch": "studdy"}, "Did you mean 'study'"),
+        ({"batch": ["study", "donor"]}, "the name of one column"),
+        ({"control": np.ones(700, bool)}, "control must be an expression"),
+        ({"where": np.ones(700, bool)}, "where must be an expression"),
+        ({"calibration": 1}, "must be an earlier result"),
         ({"control": "dose == 0"}, "'dose'"),
         ({"control": "theta_truth > 7"}, "--control.* selects none"),
         ({"control": CONTROL, "where": "condition == 'treated'"}, "none of the cells that --where keeps"),
@@ -152,3 +156,10 @@ def test_frames_made_in_parts_are_the_same(adata, monkeypatch):
     wanted = gpucycle.annotate(adata, batch="donor")
     monkeypatch.setattr(methods, "_UNITS_AT_ONCE", 3)
     assert_frame_equal(gpucycle.annotate(adata, batch="donor").cells, wanted.cells)
+
+
+def test_a_batch_column_may_be_named_input(adata):
+    adata.obs["input"] = adata.obs["condition"]
+    assert batches(gpucycle.annotate(adata, batch="input")) == batches(
+        gpucycle.annotate(adata, batch="condition")
+    )
