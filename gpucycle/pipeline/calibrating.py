@@ -43,13 +43,10 @@ def calibrate(
     method, verdict, n_batches = gathered.method, verdicts(gathered), len(batches.labels)
     sums = np.zeros((n_batches + 1, len(BatchSum)), np.int64)
     places = np.zeros((n_batches + 1, N_ERRORS, SIDE, SIDE), np.int32)
-    has_controls = np.full(n_batches, control is None)
 
     def survey(block: int) -> tuple[NDArray[np.integer], Survey] | None:
         span = gathered.spans[block]
         local, used = units.of(span), control(span.cells) if control else None
-        if used is not None:
-            has_controls[batches.of_unit[local.numbers[local.unit[used & (local.unit >= 0)]]]] = True
         if not len(local.numbers):
             return None
         numbers, batch = np.unique(batches.of_unit[local.numbers], return_inverse=True)
@@ -59,8 +56,15 @@ def calibrate(
     for numbers, own in filter(None, gathered.workers.stream(survey, range(len(gathered.spans)))):
         sums[numbers] += own.sums
         places[numbers] += own.places
-    if not has_controls.any():
-        raise GpucycleError("--control selects none of the cells that --where keeps. Change one of them.")
+    # A batch in which no cell can get a phase is never surveyed, and needs no controls.
+    needs = np.bincount(batches.of_unit, gathered.n_scored * (verdict != Verdict.ANGLE)) > 0
+    surveyed = sums[:-1, [BatchSum.N_JUDGED, BatchSum.N_CLEAR]].any(axis=1)
+    has_controls = surveyed | ~needs | (control is None)
+    if not (has_controls.all() or surveyed.any()):
+        raise GpucycleError(
+            "--control selects none of the cells that --where keeps and that can be given a phase. "
+            "Choose other controls."
+        )
     sums[-1], places[-1] = sums.sum(axis=0), places.sum(axis=0)
 
     def fit(first: int) -> list[Calibration]:

@@ -163,3 +163,12 @@ def test_a_batch_column_may_be_named_input(adata):
     assert batches(gpucycle.annotate(adata, batch="input")) == batches(
         gpucycle.annotate(adata, batch="condition")
     )
+
+
+def test_empty_cells_are_no_controls(adata):
+    adata.obs["empty"] = np.arange(adata.n_obs) < 5
+    with pytest.raises(GpucycleError, match="Choose other controls"):
+        gpucycle.annotate(adata, control="empty == True")
+    with pytest.warns(GpucycleWarning, match="'two' have no control cells"):
+        result = gpucycle.annotate(adata, control="empty == True or study == 'one'")
+    assert batches(result)["two"] == batches(result)["one"]
