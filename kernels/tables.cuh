@@ -12,7 +12,7 @@ constexpr int SIDE = 24, N_ERRORS = 5;
 // Each COUNT is the number of members before it.
 namespace Role { enum { NONE, STEADY, MARKER, MEIOTIC, COUNT }; }
 namespace Sum { enum { STEADY, MARKERS, DEPTH, LEVEL, U, V, COUNT }; }
-namespace UnitSum { enum { N_SCORED, N_NEAR_EMPTY, N_FOREIGN, STEADY, MARKERS, DEPTH, COUNT }; }
+namespace UnitSum { enum { N_SCORED, N_NEAR_EMPTY, N_FOREIGN, STEADY, MARKERS, COUNT }; }
 namespace Evidence { enum { MARKERS, EXPECTED, X, Y, ERROR, COUNT }; }
 namespace Verdict { enum { ANGLE, PHASE, CYCLING, COUNT }; }
 namespace BatchSum { enum { N_JUDGED, SCORE, N_CLEAR, X, Y, COUNT }; }

@@ -129,7 +129,6 @@ __global__ void __launch_bounds__(BLOCK)
                           : lane == UnitSum::N_FOREIGN    ? f64(detected[cell] == FOREIGN)
                           : lane == UnitSum::STEADY       ? own.steady
                           : lane == UnitSum::MARKERS      ? own.markers
-                          : lane == UnitSum::DEPTH        ? fmin(own.depth, f64(1u << 31))
                                                           : 0.0);
         if (!own.scored) continue;
         bool* flags = seen + unit * n_slots;

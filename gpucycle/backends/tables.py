@@ -82,7 +82,6 @@ class UnitSum(IntEnum):
     N_FOREIGN = 2
     STEADY = 3
     MARKERS = 4
-    DEPTH = 5
 
 
 class PerCell(NamedTuple):

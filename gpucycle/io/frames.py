@@ -246,12 +246,13 @@ def from_pandas(values: Any) -> pa.ChunkedArray:
         )
     try:
         column = pa.array(series, from_pandas=True)
+        column = column.cast(TEXT) if column.type == pa.binary() else column
     except pa.ArrowException:
         column = pa.array(series.map(str, na_action="ignore"), from_pandas=True)
     column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
     if pa.types.is_nested(column.type) or isinstance(column.type, pa.ExtensionType):  # pd.cut's intervals
         return from_pandas(series.astype(object).map(str, na_action="ignore"))
-    return column.cast(TEXT) if column.type in (pa.string(), pa.binary(), pa.null()) else column
+    return column.cast(TEXT) if column.type in (pa.string(), pa.null()) else column
 
 
 def table_frame(table: pa.Table, index: str) -> Frame:

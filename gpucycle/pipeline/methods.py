@@ -170,16 +170,17 @@ class Default(Reading):
         return found
 
     def suited_to(self, atlas: Atlas) -> Reading:
-        """Fall back on the published method if a user's reference comes with too few steady genes.
+        """Fall back on the published method if a user's reference comes with hardly any known genes.
 
         That happens in a species whose genes have no known human counterparts. The user's axes still give θ.
+        A panel that has markers stays with this method, which leaves its figures blank.
         If only some inputs lack the genes, they are refused, since they must not change the others' method.
         """
-        steady = self._profile.role == Role.STEADY
+        known = self._profile.role != Role.NONE
         lacking = [
             source.label
             for source in atlas.sources
-            if np.count_nonzero(self.check(source).columns[steady] >= 0) < cautions.FEWEST_GENES
+            if np.count_nonzero(self.check(source).columns[known] >= 0) < cautions.FEWEST_GENES
         ]
         if self._reference is None or not lacking:
             return self

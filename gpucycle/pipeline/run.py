@@ -165,7 +165,8 @@ def _cell_tables(
     """``cells.parquet``, a block at a time. Each block also adds its probed cells to ``samples``."""
     cells, maker = placing.cells, TableMaker()
     first = ["source"] * (len(placed.gathered.record["inputs"]) > 1)
-    kept = placing.source.labels if isinstance(placing.source, Joined) else []
+    source = placing.source
+    kept, carried = (source.labels, source.carried) if isinstance(source, Joined) else ([], [])
     categories = {key: cells.categories(key) for key in (*first, *groupings.keys, *placing.label_keys, *kept)}
 
     def table(block: Block) -> pa.Table:
@@ -174,7 +175,7 @@ def _cell_tables(
             return Labels(codes, categories[key])
 
         own: dict[str, Any] = {"cell": cells.cell_names(block.cells), **{key: labels(key) for key in first}}
-        own |= block.columns
+        own |= block.columns | {name: cells.column(name, block.cells) for name in carried}
         for name, column in further.items():
             rows = block.cells
             own[name] = (

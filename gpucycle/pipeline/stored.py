@@ -81,6 +81,9 @@ class Joined:
         """The columns that tell units apart, beside the batches."""
         kept = {key for part in parts for key in part.labels}
         self.labels = [key for key in self.cells.columns() if key in kept]
+        made = {*schema.CELL_COLUMNS[schema.DEFAULT], schema.BATCH, schema.CAUTION, schema.SELECTED}
+        self.carried = [key for key in self.cells.columns() if key.startswith("cc_") and key not in made]
+        """The columns that cannot be made again without the counts, such as ``cc_stage``."""
         self._starts = np.cumsum([0, *self.sizes])
         self.selected: Condition | None = (
             self._selected if schema.SELECTED in self._names() else self.cells.where

@@ -136,9 +136,17 @@ def test_bad_options(adata, options, message):
 
 def test_an_input_without_steady_genes_does_not_change_the_method_of_the_others(adata):
     reference = load_profile().as_reference()
-    panel = adata[:, adata.var_names.isin(reference.genes)].copy()
+    unmarked = np.array(load_profile().genes)[load_profile().role == 0]
+    panel = adata[:, adata.var_names.isin(unmarked)].copy()
     with pytest.raises(GpucycleError, match="not in 'panel'"):
         gpucycle.annotate({"whole": adata, "panel": panel}, reference=reference)
+
+
+def test_a_panel_under_a_users_reference_gets_blank_figures(adata):
+    reference = load_profile().as_reference()
+    panel = adata[:, adata.var_names.isin(reference.genes)].copy()
+    with pytest.warns(gpucycle.GpucycleWarning, match="too few other genes"):
+        assert gpucycle.annotate(panel, reference=reference).groups["proliferative_index"].isna().all()
 
 
 def test_batch_is_the_way_out_of_too_many_studies(adata, monkeypatch):
@@ -172,3 +180,9 @@ def test_empty_cells_are_no_controls(adata):
     with pytest.warns(GpucycleWarning, match="'two' have no control cells"):
         result = gpucycle.annotate(adata, control="empty == True or study == 'one'")
     assert batches(result)["two"] == batches(result)["one"]
+
+
+def test_labels_that_are_not_text_still_part_the_batches(adata):
+    adata = adata.copy()
+    adata.obs["batch"] = np.where(np.arange(adata.n_obs) % 2, b"\xff", b"\xfe").astype(object)
+    assert len(gpucycle.annotate(adata).run["batches"]) == 2

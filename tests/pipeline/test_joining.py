@@ -198,3 +198,12 @@ def test_a_table_can_say_that_the_rows_are_spots(folder, samples, tmp_path, give
     result = gpucycle.annotate(folder / given, obs=tmp_path / "assay.csv")
     assert result.run["cautions"] == ["spots hold many cells"]
     assert result.groups["proliferative_index"].isna().all()
+
+
+def test_a_join_keeps_the_columns_that_need_the_counts(folder, tmp_path):
+    names = ["cc_stage", "cc_s_score", "cc_seurat_phase"]
+    parts = [gpucycle.annotate(path, stages=True, scores=True) for path in files(folder, "ab")]
+    gpucycle.annotate(dict(zip("ab", parts, strict=True)), out=tmp_path / "all")
+    found = gpucycle.read_result(tmp_path / "all").cells[names]
+    wanted = pd.concat([part.cells[names] for part in parts], ignore_index=True)
+    assert_frame_equal(found.astype(object), wanted.astype(object))

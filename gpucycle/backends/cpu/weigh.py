@@ -112,7 +112,6 @@ def _weigh(
         totals[unit, UnitSum.N_SCORED] += 1
         totals[unit, UnitSum.STEADY] += round(steady)
         totals[unit, UnitSum.MARKERS] += round(markers)
-        totals[unit, UnitSum.DEPTH] += round(min(depth, 2.0**31))
         for slot in row:
             seen[unit, slot] = True
 
