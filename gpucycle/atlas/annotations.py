@@ -113,7 +113,7 @@ def read_annotations(
             rows, repeated = _join(table, _qualify(found, listed), _qualify(pa.array(sources.codes), names))
         if repeated is not None:
             fix = "Give every cell its own name and one row"
-            if sources is not None:
+            if sources is not None and len(sources.categories) > 1:
                 fix = f"Add a column 'source' that names each row's input ({listing(sources.categories, 3)})"
             raise GpucycleError(
                 f"The cell name {cell_names[repeated].as_py()!r} repeats, so {origin} cannot be joined "

@@ -35,7 +35,8 @@ class CellTable:
     Parameters
     ----------
     frames
-        Each input's label and table. With several, the column ``source`` holds the labels.
+        Each input's label and table. The column ``source`` holds the labels, unless there is one input and
+        it or ``obs`` has a column of that name.
     obs
         A table of further annotations, joined by cell name. Its columns replace those of the same name.
     where
@@ -61,10 +62,9 @@ class CellTable:
         if obs is not None:
             from gpucycle.atlas.annotations import read_annotations
 
-            several = len(frames) > 1 or frames[0][1].source_column == "source"
-            self._joined = read_annotations(
-                obs, self.cell_names(), self.labels("source") if several else None
-            )
+            self._joined = read_annotations(obs, self.cell_names(), self.labels("source"))
+            if len(frames) == 1:  # The table's own `source` may take its place.
+                del self._opened["source"]
         self.where: Condition | None = None if where is None else self.condition(where, "--where")
         self._warn_of_repeats()
 
@@ -79,7 +79,7 @@ class CellTable:
 
     def columns(self) -> list[str]:
         """The names of the annotations."""
-        return list(dict.fromkeys([*self._stored, *["source"] * (len(self._frames) > 1), *self._joined]))
+        return list(dict.fromkeys([*self._stored, "source", *self._joined]))
 
     def column(self, key: str, cells: slice = ALL) -> pa.ChunkedArray:
         """One annotation, in the same type for every range. It is null for inputs that lack it."""
@@ -125,7 +125,9 @@ class CellTable:
             whole = self._joined[key]
             return [held(lambda: whole)], [self.n_cells]
         if key not in self._stored:
-            if not self.columns():
+            if key == "source":
+                return self._source_parts(), self._lengths
+            if self.columns() == ["source"]:
                 raise GpucycleError(
                     f"There is no column {key!r}: the cells have no annotations. Add them with --obs."
                 )
@@ -144,11 +146,13 @@ class CellTable:
         if any("source" in frame.columns and frame.source_column != "source" for _, frame in self._frames):
             self._stored["obs_source"] = "source"
             warn("With several inputs, `source` names each cell's input. Their own column is `obs_source`.")
-        parts: list[Column | None] = [
+        self._opened["source"] = Stacked(self._source_parts(), self._lengths, "The column 'source'")
+
+    def _source_parts(self) -> list[Column | None]:
+        return [
             frame.columns.get(frame.source_column or "") or partial(_constant, label, frame.length)
             for label, frame in self._frames
         ]
-        self._opened["source"] = Stacked(parts, self._lengths, "The column 'source'")
 
     def _warn_of_repeats(self) -> None:
         if "is_primary_data" not in self.columns():

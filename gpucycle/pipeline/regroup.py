@@ -100,8 +100,9 @@ def labels_of(result: Result, obs: PathLike | pd.DataFrame | None = None) -> Cel
     frame = result.frame()
     kept = {name: read for name, read in frame.columns.items() if not name.startswith("cc_")}
     renamed = {name[4:]: kept[name] for name in kept if schema.free_name(name[4:], ["cell"]) == name}
+    label = result.run["inputs"][0]["source"]
     return CellTable(
-        [("result", replace(frame, columns=renamed | kept))], None if obs is None else _table_of(obs)
+        [(label, replace(frame, columns=renamed | kept))], None if obs is None else _table_of(obs)
     )
 
 

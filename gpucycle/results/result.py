@@ -184,6 +184,11 @@ class Result:
             frame = parquet_frame(self._cells.source, "cell", self._cells.name)
         columns = {name: read for name, read in frame.columns.items() if name in self.names}
         several = len(self.run["inputs"]) > 1
+        if not several and "source" in columns:
+            # If it only repeats the input's label, it is no column of the user's, and a join may relabel it.
+            own = to_labels(columns["source"](slice(None)))
+            if list(own.categories) == [self.run["inputs"][0]["source"]] and not own.codes.any():
+                del columns["source"]
         return Frame(frame.length, frame.index, columns, source_column="source" if several else None)
 
     def write(self, out: PathLike, *, report: bool = True) -> None:

@@ -57,7 +57,7 @@ def test_every_kind_of_column(tiny, save, tmp_path):
     with anndata.settings.override(allow_write_nullable_strings=True):
         atlas = open_atlas(SAVES[save](tiny, tmp_path))
     assert atlas.cell_names().to_pylist() == ["α", "b'x'", "c"]
-    assert atlas.columns() == [*columns, "text"]
+    assert atlas.columns() == [*columns, "text", "source"]
     assert {key: decoded(atlas.labels(key)) for key in columns} == {
         key: labels for key, (_, labels) in columns.items()
     }
@@ -75,7 +75,7 @@ def test_every_kind_of_column(tiny, save, tmp_path):
 def test_frames_without_columns(tiny, save, tmp_path):
     del tiny.obs["tissue"]
     atlas = open_atlas(SAVES[save](tiny, tmp_path))
-    assert atlas.columns() == []
+    assert atlas.columns() == ["source"]
     with pytest.raises(GpucycleError, match="Add them with --obs"):
         atlas.column("tissue")
 
@@ -236,7 +236,7 @@ def test_parquet_files_are_read_through_their_row_groups(tmp_path):
         for table in tables:
             writer.write_table(table)
     cells = CellTable([("result", parquet_frame(path, "cell"))])
-    assert cells.columns() == ["kind", "n"]
+    assert cells.columns() == ["kind", "n", "source"]
     assert cells.cell_names(slice(1, 3)).to_pylist() == ["x1", "z0"]
     assert cells.categories("kind") == ["b", "a", "c"]
     assert cells.codes("kind", slice(1, 5)).tolist() == [1, 2, -1, 0]

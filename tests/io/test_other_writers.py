@@ -30,7 +30,7 @@ def test_numbered_members_of_anndata_0_14(name, tmp_path):
     assert atlas.sources[0].obs.index_name == "barcode"
     assert atlas.sources[0].var.index().to_pylist() == expected.var_names.tolist()
     assert atlas.cell_names().to_pylist() == expected.obs_names.tolist()
-    assert atlas.columns() == ["tissue", "dose mg/kg"]
+    assert atlas.columns() == ["tissue", "dose mg/kg", "source"]
     assert atlas.column("tissue").to_pylist() == ["gut", "lung", None] * 4
     assert atlas.numbers("dose mg/kg").tolist() == expected.obs["dose mg/kg"].tolist()
     assert (read_matrix(tmp_path / name, layer="spliced/all") != expected.layers["spliced/all"]).nnz == 0
@@ -42,7 +42,7 @@ def test_a_numbered_frame_needs_no_index(tmp_path):
         del file["obs"].attrs["df:index"]
     atlas = open_atlas(tmp_path / "atlas.h5ad")
     assert atlas.cell_names(slice(10, 12)).to_pylist() == ["10", "11"]
-    assert atlas.columns() == ["barcode", "tissue", "dose mg/kg"]
+    assert atlas.columns() == ["barcode", "tissue", "dose mg/kg", "source"]
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])

@@ -207,3 +207,34 @@ def test_a_join_keeps_the_columns_that_need_the_counts(folder, tmp_path):
     found = gpucycle.read_result(tmp_path / "all").cells[names]
     wanted = pd.concat([part.cells[names] for part in parts], ignore_index=True)
     assert_frame_equal(found.astype(object), wanted.astype(object))
+
+
+@pytest.mark.parametrize("given", [files, results])
+def test_a_workflow_of_one_sample_has_its_source_and_its_sheet(folder, given, tmp_path):
+    (sheet := tmp_path / "sheet.csv").write_text("source,drug\nb,DMSO\na,nutlin\n")
+    one = gpucycle.annotate(
+        given(folder, "a"), obs=sheet, groupby="source,drug", replicate="source", batch="source"
+    )
+    assert one.groups.loc[1:, ["source", "drug", "n_replicates"]].to_numpy().tolist() == [["a", "nutlin", 1]]
+
+
+def test_a_result_of_one_input_is_regrouped_by_its_source(folder):
+    assert gpucycle.regroup(folder / "out_a", groupby="source").groups["source"].tolist()[1:] == ["a"]
+
+
+def test_samples_that_were_grouped_by_source_join_under_new_labels(folder):
+    placed = {f"new {path.stem}": gpucycle.annotate(path, groupby="source") for path in files(folder, "ab")}
+    joined = gpucycle.annotate(placed, groupby="source")
+    assert joined.groups["source"].tolist()[1:] == ["new a", "new b"]
+    assert "obs_source" not in joined.names
+
+
+@pytest.mark.parametrize("in_table", [False, True])
+def test_one_input_keeps_a_source_column_of_the_user(samples, in_table):
+    adata = samples["a"].copy()
+    table = adata.obs[["tissue"]].rename(columns={"tissue": "source"})
+    if not in_table:
+        adata.obs["source"], table = table["source"], None
+    result = gpucycle.annotate(adata, obs=table, groupby="source")
+    for found in (result, gpucycle.regroup(result, groupby="source")):
+        assert found.cells["source"].tolist() == adata.obs["tissue"].tolist()

@@ -184,7 +184,7 @@ def test_other_tables_of_cells_are_used_only_if_they_agree(named, tmp_path):
     write(tmp_path / "genes.txt", named.var_names), write(tmp_path / "cell_names.txt", named.obs_names)
     write(tmp_path / "umap.csv", table(name=named.obs_names[::-1], x=1))
     named.obs.to_csv(tmp_path / "cell_metadata.csv")
-    assert assert_reads_as(path, named).columns() == ["tissue"]
+    assert assert_reads_as(path, named).columns() == ["tissue", "source"]
     (tmp_path / "cell_metadata.csv").unlink()
     write(tmp_path / "cell_names.txt", named.obs_names[:-3])
     with pytest.raises(GpucycleError, match=r"cell_names\.txt has 117 names"):
