@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 
 from gpucycle.errors import GpucycleError
-from gpucycle.pl._palette import PHASE_ANGLES, RESTING, TICKS, TURN, WHEEL, theta_rgb
+from gpucycle.pl._palette import PHASE_ANGLES, PHASE_MARKS, RESTING, TICKS, TURN, WHEEL, theta_rgb
 from gpucycle.pl._ranking import short
 
 Drawn = TypeVar("Drawn")
@@ -108,7 +108,8 @@ def side_legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[object], t
 def theta_axis(ax: Axes) -> None:
     """Make the x axis θ, with the phases and, unless it is polar, the wheel's colours along it."""
     ax.set_xlim(0, TURN)
-    ax.set_xticks(list(PHASE_ANGLES.values()), list(PHASE_ANGLES), minor=True)
+    names, angles = zip(*(PHASE_ANGLES.items() if ax.name == "polar" else PHASE_MARKS), strict=True)
+    ax.set_xticks(angles, names, minor=True)
     ax.tick_params(axis="x", which="minor", length=0, pad=8, labelsize="x-small", labelcolor="dimgrey")
     if ax.name == "polar":
         ax.set_xticks(list(TICKS.values())[:-1], list(TICKS)[:-1])

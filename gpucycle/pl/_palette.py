@@ -30,6 +30,8 @@ CALL_COLORS = {
 
 PHASE_ANGLES = {"G1": 0.2 * np.pi, "S": 0.75 * np.pi, "G2/M": 1.23 * np.pi}
 """An angle well inside each phase, under either preset."""
+PHASE_MARKS = [*PHASE_ANGLES.items(), ("G1", 1.8 * np.pi)]
+"""The same along an axis from 0 to 2π, which cuts G1 in two."""
 TICKS = {"0": 0.0, "0.5π": 0.5 * np.pi, "π": np.pi, "1.5π": 1.5 * np.pi, "2π": TURN}
 
 

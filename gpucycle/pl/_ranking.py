@@ -65,7 +65,7 @@ class GroupTable:
     def axis_end(self, rows: Rows) -> float:
         """A round share above the indices and their intervals. It is never so low that noise fills a bar."""
         index, high = (self.columns[name][rows] for name in ("proliferative_index", "ci_high"))
-        top = np.fmax.reduce(np.fmax(index, np.minimum(high, index + 0.15)), initial=0)
+        top = np.fmax.reduce(np.fmax(index, high), initial=0)
         return next(end for end in (0.1, 0.2, 0.4, 0.6, 0.8, 1.0) if top <= end or end == 1)
 
 

@@ -251,3 +251,15 @@ def test_labels_stay_text(adata, awkward):
 def test_a_mistake_names_its_fix(adata, draw, message):
     with pytest.raises(GpucycleError, match=message):
         draw(adata)
+
+
+def test_the_axis_holds_the_wide_intervals_of_two_replicates(adata):
+    few = adata[adata.obs["donor"].isin(["donor1", "donor2"])][:300]
+    ax = pl.proliferative_index(few, "tissue", show=False)
+    highest = max(line[1, 0] for line in ax.collections[0].get_segments())
+    assert max(bar.get_width() for bar in ax.patches) + 0.15 < highest <= ax.get_xlim()[1]
+
+
+def test_g1_is_named_at_both_ends_of_a_linear_axis(adata):
+    ax = pl.density(adata, "tissue", show=False)
+    assert [own.get_text() for own in ax.get_xticklabels(minor=True)] == ["G1", "S", "G2/M", "G1"]
