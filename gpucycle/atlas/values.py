@@ -39,6 +39,7 @@ _CORRECTED = re.compile(
     r"decont|soup|bender|correct|sct|denois|imput|magic|scvi|norm|scale|log|bin|sampl", re.IGNORECASE
 )
 _COUNTS = re.compile(r"count|umi|raw", re.IGNORECASE)
+_MIXED = "holds counts in some cells and logs in others"
 _NAN_FROM_JOIN = "; an outer join of dense matrices leaves NaN unless it is given fill_value=0)"
 
 
@@ -151,7 +152,7 @@ def _judge_fractions(sample: _Sample) -> Verdict:
         _, starts, cells = np.unique(sample.cells[rest], return_index=True, return_inverse=True)
         others = _judge_fractions(_Sample(values[rest], sample.genes[rest], cells, starts)).values
         if others and others.log_scale and whole[~rest].sum() >= 100:
-            return Verdict(None, "holds counts in some cells and logs in others")
+            return Verdict(None, _MIXED)
     if largest.max() > _LARGEST_LOG:
         return (
             Verdict(None, "is scaled per gene") if _scaled_per_gene(sample) else Verdict(Values("fractional"))
@@ -294,6 +295,8 @@ def choose_matrix(contents: Contents, layer: str | None, prefer_counts: bool) ->
             if others
             else "Give an input that keeps them in X, raw or a layer."
         )
+        if any(reason.endswith(_MIXED) for reason in refused):
+            fix = f"Give the data sets that were joined as separate inputs. Or {fix[0].lower()}{fix[1:]}"
         raise GpucycleError(
             f"{contents.described} has no usable counts or log-normalised values: "
             f"{'; '.join(refused) or 'it has no X'}. {fix}"

@@ -12,9 +12,12 @@ def show_groups(groups: Mapping[str, Any]) -> None:
     """Print the main columns of ``groups.csv``."""
     names = list(groups)
     keys = names[1 : names.index("n_cells")]
+    tables = groups["groupby"]
+    used = {(table, key) for key in keys for table, label in zip(tables, groups[key], strict=True) if label}
     labels = [
-        " / ".join(groups[key][row] for key in keys if groups[key][row]) or ("(no label)" if row else "all")
-        for row in range(len(groups["groupby"]))
+        " / ".join(groups[key][row] or "(no label)" for key in keys if (table, key) in used)
+        or ("(no label)" if row else "all")
+        for row, table in enumerate(tables)
     ]
     bounds = zip(groups["ci_low"], groups["ci_high"], strict=True)
     cautions = groups.get("caution", [])

@@ -182,5 +182,5 @@ def test_empty_droplets_do_not_hide_the_cells(tiny):
 
 
 def test_counts_joined_to_logs_are_refused(tiny):
-    with pytest.raises(GpucycleError, match="counts in some cells and logs in others"):
+    with pytest.raises(GpucycleError, match=r"counts in some cells and logs in others\. .* separate inputs"):
         open_atlas(holding(tiny, sparse.vstack([tiny.X[:60], logged(tiny.X[60:])], format="csr")))

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import gpucycle
+from gpucycle.cli.groups import show_groups
 
 
 def test_annotate(cli, store, simulated, tmp_path):
@@ -106,3 +107,12 @@ def test_commands_import_only_what_they_need(simulated, tmp_path, suffix):
     modules = imported_by(*command)
     assert json.loads((tmp_path / "out/run.json").read_bytes())["versions"]["numba"] == version("numba")
     assert not modules & {"anndata", "zarr", "matplotlib", "sklearn", "distributed", "cupy"}
+
+
+def test_the_terminal_tells_a_missing_label_from_a_total(capsys):
+    adata = gpucycle.simulate.atlas(200, n_tissues=1)
+    adata.obs["study"], adata.obs["kind"] = ["one", "two"] * 100, pd.Categorical(["T", None] * 100)
+    with pytest.warns(gpucycle.GpucycleWarning, match="have no kind"):
+        show_groups(gpucycle.annotate(adata, groupby=["study", "study,kind"]).group_columns)
+    labels = [line.strip().split("  ")[0] for line in capsys.readouterr().out.splitlines()[2:]]
+    assert labels == ["all", "one", "two", "one / T", "two / (no label)"]
