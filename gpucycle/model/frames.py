@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from gpucycle.backends.tables import FIRST_LEVEL, LEVELS_PER_OCTAVE, N_LEVELS, Frames, Role, UnitSum, Weighing
@@ -56,30 +57,48 @@ def measured_genes(profile: Profile, seen: NDArray[np.bool_], totals: NDArray[np
     that were seen predict its count, and the higher that is, the likelier it was dropped. The prediction
     depends in turn on which genes were measured, so the two are worked out in rounds.
     """
-    steady, marker = profile.role == Role.STEADY, profile.role == Role.MARKER
-    n_steady, n_markers = (totals[:, [column]].astype(float) for column in (UnitSum.STEADY, UnitSum.MARKERS))
-    measured, dropped = np.ones(seen.shape), np.full(seen.shape, 0.5)
-
-    def level(genes: NDArray[np.bool_], share: Floats) -> Floats:
-        return (measured @ (genes * share))[:, None] + 1e-12
-
-    for _ in range(20):
-        size = n_steady / level(steady, profile.cycling)
-        resting = np.clip(n_markers / level(marker, profile.resting), _LEAST_RESTING * size, size)
-        cycling = np.maximum(n_markers - resting * level(marker, profile.resting), 0) / level(
-            marker, profile.cycling
-        )
-        predicted = np.where(
-            steady, size * profile.cycling, resting * profile.resting + cycling * profile.cycling
-        )
-        # Without steady genes nothing is predicted for them, though any cell would have shown some.
-        predicted = np.where(steady & (n_steady == 0), np.inf, predicted)
-        silent = (1 - dropped) / (1 + predicted / 2) ** 2
-        measured = np.where(seen, 1, silent / (silent + dropped))
-        rate = ((1 - measured[:, steady]).sum(axis=1, keepdims=True) + 0.5) / (steady.sum() + 1)
-        own = (1 - measured[:, marker]).sum(axis=1, keepdims=True) + _DROPPED_GENES * rate
-        dropped = np.where(steady, rate, own / (marker.sum() + _DROPPED_GENES))
+    steady, marker = 1.0 * (profile.role == Role.STEADY), 1.0 * (profile.role == Role.MARKER)
+    measured, levels = np.ones(seen.shape), (profile.cycling, profile.resting)
+    for own, unseen, sums in zip(measured, ~seen, totals.tolist(), strict=True):
+        _measure(own, unseen, sums[UnitSum.STEADY], sums[UnitSum.MARKERS], steady, marker, *levels)
     return measured
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+def _measure(
+    measured: Floats,
+    unseen: NDArray[np.bool_],
+    n_steady: int,
+    n_markers: int,
+    steady: Floats,
+    marker: Floats,
+    cycling: Floats,
+    resting: Floats,
+) -> None:
+    """Fill in one unit's probabilities. ``steady`` and ``marker`` are 1 for those genes, and else 0."""
+    steady_rate = cycle_rate = 0.5  # of being dropped
+    for _ in range(20):
+        steady_level = resting_level = cycling_level = 1e-12
+        for g in range(len(measured)):
+            steady_level += measured[g] * steady[g] * cycling[g]
+            resting_level += measured[g] * marker[g] * resting[g]
+            cycling_level += measured[g] * marker[g] * cycling[g]
+        # The unit's molecules, and how many of them would be in resting and in cycling cells.
+        size = n_steady / steady_level
+        at_rest = min(max(n_markers / resting_level, _LEAST_RESTING * size), size)
+        in_cycle = max(n_markers - at_rest * resting_level, 0) / cycling_level
+        if n_steady == 0:  # Any cell would have shown some steady genes, had they been measured.
+            size = 1e30
+        lost_steady = lost_markers = all_steady = all_markers = 0.0
+        for g in range(len(measured)):
+            predicted = size * cycling[g] if steady[g] else at_rest * resting[g] + in_cycle * cycling[g]
+            dropped = steady_rate if steady[g] else cycle_rate
+            silent = (1 - dropped) / (1 - dropped + dropped * (1 + predicted / 2) ** 2)
+            measured[g] = silent if unseen[g] else 1.0
+            lost_steady, all_steady = lost_steady + steady[g] * (1 - measured[g]), all_steady + steady[g]
+            lost_markers, all_markers = lost_markers + marker[g] * (1 - measured[g]), all_markers + marker[g]
+        steady_rate = (lost_steady + 0.5) / (all_steady + 1)
+        cycle_rate = (lost_markers + _DROPPED_GENES * steady_rate) / (all_markers + _DROPPED_GENES)
 
 
 def coverage(profile: Profile, measured: Floats) -> Coverage:

@@ -8,6 +8,7 @@ by expectation-maximisation on the batch's histogram.
 from __future__ import annotations
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from gpucycle.backends.tables import ERROR_VARIANCES, REACH, SIDE
@@ -26,8 +27,8 @@ EVEN = 0.05
 """The share of cells that are taken to be spread evenly round the ring, whatever the rest do."""
 ROUNDS = 40
 _POINTS = np.exp(2j * np.pi * np.arange(16) / 16)
-_COS, _SIN = _POINTS.real, _POINTS.imag
-_BINS = REACH[:, None, None] * ((np.arange(SIDE)[:, None] + 0.5) * 2 / SIDE - 1)
+_DIRECTIONS = np.array([_POINTS.real, _POINTS.imag])
+_BINS = REACH[:, None] * ((np.arange(SIDE) + 0.5) * 2 / SIDE - 1)
 
 
 def fit_rings(places: NDArray[np.integer], stretch: float) -> Floats:
@@ -36,34 +37,71 @@ def fit_rings(places: NDArray[np.integer], stretch: float) -> Floats:
     ``places`` has the batches' histograms, as in ``Survey``. The ring is a mixture of Gaussians at 16 evenly
     spaced points, whose shares are fitted too.
     """
-    counts = places.astype(float)
-    precise = counts.sum(axis=(2, 3)) @ (1 / (1 + ERROR_VARIANCES / RADIUS**2))
-    counts /= (1 + precise / WORTH)[:, None, None, None]
-    prior, prior_precision = np.array([0, 0, RADIUS]), np.array([OFFSET, OFFSET, RADIUS_SD]) ** -2.0
-    ring = np.tile(prior, (len(counts), 1))
-    shares = np.full((len(counts), 1, 1, len(_POINTS)), 1 / len(_POINTS))
-    for _ in range(ROUNDS):
-        # Axes: batch, error class, bin, point of the ring. A Gaussian is the product of its two marginals.
-        x, y, radius = ring.T[..., None, None, None]
-        noise = ERROR_VARIANCES[:, None, None]
-        var_x, var_y = (
-            (THICKNESS * radius) ** 2 + noise * stretch,
-            (THICKNESS * radius) ** 2 + noise / stretch,
-        )
-        along_x = shares * np.exp(-0.5 * (_BINS - x - radius * _COS) ** 2 / var_x)
-        along_y = np.exp(-0.5 * (_BINS - y - radius * _SIN) ** 2 / var_y)
-        ratio = counts / (along_x @ along_y.swapaxes(2, 3) + 1e-12)
-        cells_x, cells_y = along_x * (ratio @ along_y), along_y * (ratio.swapaxes(2, 3) @ along_x)
+    precise = places.sum(axis=(2, 3)) @ (1 / (1 + ERROR_VARIANCES / RADIUS**2))
+    noise = np.outer([stretch, 1 / stretch], ERROR_VARIANCES)
+    prior = np.array([[0, 0, RADIUS], [OFFSET, OFFSET, RADIUS_SD]])
+    return np.array(
+        [
+            _fit(counts / (1 + n / WORTH), _BINS, noise, prior, EVEN)
+            for counts, n in zip(places, precise, strict=True)
+        ]
+    )
 
-        # With the cells shared among the points, the middle and the radius follow by weighted least squares.
-        normal, target = np.tile(np.diag(prior_precision), (len(ring), 1, 1)), prior_precision * prior
-        for axis, (weight, wave) in enumerate([(cells_x / var_x, _COS), (cells_y / var_y, _SIN)]):
-            design = np.zeros((len(wave), 3))
-            design[:, axis], design[:, 2] = 1, wave
-            normal += design.T @ (weight.sum(axis=(1, 2))[..., None] * design)
-            target = target + (weight * _BINS).sum(axis=(1, 2)) @ design
-        ring = np.linalg.solve(normal, target[..., None])[..., 0]
-        ring[:, 2] = np.maximum(ring[:, 2], RADIUS - 2 * RADIUS_SD)
-        at_points = cells_x.sum(axis=(1, 2), keepdims=True) + 1e-12
-        shares = (1 - EVEN) * at_points / at_points.sum(axis=3, keepdims=True) + EVEN / len(_POINTS)
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+def _fit(counts: Floats, bins: Floats, noise: Floats, prior: Floats, even: float) -> Floats:
+    """One ring. ``noise`` has the variances by axis and class of error, and ``prior`` the means and SDs."""
+    n_points = _DIRECTIONS.shape[1]
+    ring, shares = prior[0].copy(), np.full(n_points, 1 / n_points)
+    precision = 1 / prior[1] ** 2
+    kinds, columns, rows = np.nonzero(counts)
+    # A Gaussian is the product of its two marginals, so it is worked out by axis, and only where cells are.
+    occupied = np.zeros((2, *bins.shape), np.bool_)
+    for k, kind in enumerate(kinds):
+        occupied[0, kind, columns[k]] = occupied[1, kind, rows[k]] = True
+    axes, own_kinds, own_bins = np.nonzero(occupied)
+    density, cells = np.zeros((*occupied.shape, n_points)), np.zeros((*occupied.shape, n_points))
+    for _ in range(ROUNDS):
+        thickness = (THICKNESS * ring[2]) ** 2
+        for k, axis in enumerate(axes):
+            kind, at = own_kinds[k], own_bins[k]
+            for point in range(n_points):
+                distance = bins[kind, at] - ring[axis] - ring[2] * _DIRECTIONS[axis, point]
+                density[axis, kind, at, point] = np.exp(-0.5 * distance**2 / (thickness + noise[axis, kind]))
+                cells[axis, kind, at, point] = 0
+
+        # Share each bin's cells among the points of the ring.
+        for k, kind in enumerate(kinds):
+            i, j, total = columns[k], rows[k], 1e-12
+            for point in range(n_points):
+                total += shares[point] * density[0, kind, i, point] * density[1, kind, j, point]
+            ratio = counts[kind, i, j] / total
+            for point in range(n_points):
+                part = ratio * shares[point] * density[0, kind, i, point] * density[1, kind, j, point]
+                cells[0, kind, i, point] += part
+                cells[1, kind, j, point] += part
+
+        # The middle and the radius then follow by weighted least squares. Each axis is tied only to the
+        # radius, so the normal equations have a diagonal, and two terms beside it.
+        diagonal, target, beside = precision.copy(), precision * prior[0], np.zeros(2)
+        shares[:] = 1e-12
+        for k, axis in enumerate(axes):
+            kind, at = own_kinds[k], own_bins[k]
+            n = along = squared = 0.0
+            for point in range(n_points):
+                part, direction = cells[axis, kind, at, point], _DIRECTIONS[axis, point]
+                n, along, squared = n + part, along + part * direction, squared + part * direction**2
+                shares[point] += part
+            weight = 1 / (thickness + noise[axis, kind])
+            diagonal[axis] += weight * n
+            diagonal[2] += weight * squared
+            beside[axis] += weight * along
+            target[axis] += weight * n * bins[kind, at]
+            target[2] += weight * along * bins[kind, at]
+        slope = beside / diagonal[:2]
+        radius = (target[2] - (slope * target[:2]).sum()) / (diagonal[2] - (slope * beside).sum())
+        for axis in range(2):
+            ring[axis] = target[axis] / diagonal[axis] - slope[axis] * radius
+        ring[2] = max(radius, prior[0, 2] - 2 * prior[1, 2])
+        shares = (1 - even) * shares / shares.sum() + even / n_points
     return ring

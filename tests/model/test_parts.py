@@ -157,7 +157,7 @@ def size_from_totals():
 def origin_at(place):
     def fit(places, _):
         total = np.maximum(places.sum(axis=(1, 2, 3)), 1)
-        x, y = ((places.sum(axis=axis) * ring._BINS[..., 0]).sum(axis=(1, 2)) / total for axis in (3, 2))
+        x, y = ((places.sum(axis=axis) * ring._BINS).sum(axis=(1, 2)) / total for axis in (3, 2))
         return np.column_stack([place * x, place * y, np.ones(len(x))])
 
     return calibration, "fit_rings", fit
