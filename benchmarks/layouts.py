@@ -241,7 +241,8 @@ def _read(path: Path) -> Any:
         adata.var = pd.read_csv(path / "all_genes.csv", index_col="gene_name")
         return adata
     if path.stem == "table.tsv":
-        return anndata.AnnData(pd.read_csv(path, sep="\t", index_col=0).T.astype(np.float32))
+        table = pd.read_csv(path, sep="\t", index_col=0).T
+        return anndata.AnnData(np.array(table, np.float32), table.iloc[:, :0], table.iloc[:0].T)
     if path.suffix == ".zarr":
         return anndata.read_zarr(peers.open_store(str(path)))
     if path.suffix == ".zip":

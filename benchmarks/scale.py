@@ -110,8 +110,10 @@ def where(store: Path, out: Path) -> str:
 
 
 def join(store: Path, n: int, folder: Path) -> str:
-    measure.run(measure.gpucycle("annotate", store, "-o", folder / "one", *_PLAIN))
-    inputs = {"joint run": copies(store, n, folder), "join": copies(folder / "one", n, folder)}
+    stores = copies(store, n, folder)
+    inputs = {"joint run": stores, "join": [own.with_suffix(".out") for own in stores]}
+    for own, result in zip(*inputs.values(), strict=True):
+        measure.run(measure.gpucycle("annotate", own, "-o", result, *_PLAIN))
     return _ratio(
         {
             name: measure.gpucycle("annotate", *paths, "-o", folder / name, *_PLAIN)

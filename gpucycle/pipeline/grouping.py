@@ -144,6 +144,12 @@ class Groupings:
         for key, n in n_missing.items():
             if n:
                 warn(f"{n:,} cells have no {key}. They are counted in rows where it is blank.")
+        if self._replicate:
+            codes, sums = self._sums[0].total()
+            if n := sums[codes[:, -1] < 0, GroupSum.N_CELLS].sum():
+                warn(
+                    f"{n:,} cells have no {self._replicate}. They count in the figures, but in no replicate."
+                )
         present = [name for name in (*GROUP_FIGURES, *GROUP_EXTRAS[:-1]) if name in parts[0]]
         return {
             "groupby": groupby,

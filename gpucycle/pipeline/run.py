@@ -5,14 +5,16 @@ from __future__ import annotations
 import platform
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gpucycle._version import __version__
+from gpucycle.atlas import Atlas
 from gpucycle.backends import start_gpu
 from gpucycle.engine import Engine, Tap, Workers
 from gpucycle.errors import GpucycleError, recording_warnings
@@ -75,6 +77,8 @@ def annotate(inputs: object, options: Options, outputs: Outputs) -> Result:
         extras: list[Extra] = []
         if isinstance(source, Opened):
             workers: Workers = (engine := stack.enter_context(options.engine(source.atlas)))
+            if source.atlas.remote:
+                Thread(target=_request_labels, args=(source.atlas, groupings.keys), daemon=True).start()
             extras = [make(engine, source) for make in wanted.values()]
         else:
             workers = stack.enter_context(Workers(device=options.device, threads=options.threads))
@@ -144,6 +148,14 @@ def _open(
         return annotate(atlas, alone, Outputs()), atlas.sources[0].obs
 
     return Joined(inputs, options, annotate_one), None
+
+
+def _request_labels(atlas: Atlas, keys: Sequence[str]) -> None:
+    """Fetch the first names and labels during the read, so that writing need not wait for the network."""
+    with suppress(GpucycleError):  # Writing will try again, and report it.
+        atlas.cell_names(slice(0, 1))
+        for key in keys:
+            atlas.codes(key, slice(0, 1))
 
 
 def _further_columns(placed: Placed, extras: Sequence[Extra]) -> dict[str, Column]:

@@ -186,3 +186,10 @@ def test_labels_that_are_not_text_still_part_the_batches(adata):
     adata = adata.copy()
     adata.obs["batch"] = np.where(np.arange(adata.n_obs) % 2, b"\xff", b"\xfe").astype(object)
     assert len(gpucycle.annotate(adata).run["batches"]) == 2
+
+
+def test_cells_without_a_replicate_are_named(adata):
+    adata = adata.copy()
+    adata.obs["animal"] = ["a", None, "b", None] + ["c"] * (adata.n_obs - 4)
+    with pytest.warns(GpucycleWarning, match="2 cells have no animal"):
+        assert gpucycle.annotate(adata, replicate="animal").groups["n_replicates"][0] == 3
