@@ -100,8 +100,7 @@ def _fit(counts: Floats, bins: Floats, noise: Floats, prior: Floats, even: float
             target[2] += weight * along * bins[kind, at]
         slope = beside / diagonal[:2]
         radius = (target[2] - (slope * target[:2]).sum()) / (diagonal[2] - (slope * beside).sum())
-        for axis in range(2):
-            ring[axis] = target[axis] / diagonal[axis] - slope[axis] * radius
+        ring[:2] = target[:2] / diagonal[:2] - slope * radius
         ring[2] = max(radius, prior[0, 2] - 2 * prior[1, 2])
         shares = (1 - even) * shares / shares.sum() + even / n_points
     return ring

@@ -190,6 +190,6 @@ def test_labels_that_are_not_text_still_part_the_batches(adata):
 
 def test_cells_without_a_replicate_are_named(adata):
     adata = adata.copy()
-    adata.obs["animal"] = ["a", None, "b", None] + ["c"] * (adata.n_obs - 4)
+    adata.obs["animal"] = ["abc"[k % 3] for k in range(adata.n_obs - 2)] + [None, None]
     with pytest.warns(GpucycleWarning, match="2 cells have no animal"):
         assert gpucycle.annotate(adata, replicate="animal").groups["n_replicates"][0] == 3
