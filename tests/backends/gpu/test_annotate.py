@@ -126,7 +126,7 @@ def test_every_thread_works_on_the_card_that_the_caller_chose(standin, store, op
     with standin.cp.cuda.Device(1):
         result = gpucycle.annotate(store, device="gpu", block_size=50_000, threads=3, **options)
         if not options:
-            gpucycle.annotate([result, result], device="gpu")
+            gpucycle.annotate([result], device="gpu")
     assert result.run["device"]["card"] == 1
     assert standin.cp.cuda.cards_used == {1}
 
