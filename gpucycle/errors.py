@@ -25,8 +25,13 @@ class GpucycleWarning(_Redacted, UserWarning):
     """Doubtful input that still gives a result."""
 
 
+def printable(text: str) -> str:
+    """Spell out the bytes of a file name that are not UTF-8, which no log or table could store."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _redact_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), ()
+    record.msg, record.args = printable(redact(record.getMessage())), ()
     return True
 
 
@@ -37,7 +42,7 @@ _recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 
 def warn(message: str) -> None:
     """Warn the user, and record the message for ``run.json``. Call it on the driver, not in a task."""
-    message = redact(message)
+    message = printable(redact(message))
     recorded = _recorded.get()
     if recorded is not None:
         if message in recorded:

@@ -10,7 +10,7 @@ from pathlib import PurePath, PurePosixPath
 from typing import NamedTuple
 
 from gpucycle.credentials import redact, safe_labels
-from gpucycle.errors import GpucycleError
+from gpucycle.errors import GpucycleError, printable
 from gpucycle.io.files import open_files
 from gpucycle.io.formats import Contents, open_contents
 
@@ -92,4 +92,4 @@ def _label_paths(locations: list[str]) -> list[str]:
         label if counts[label] == 1 else location for label, location in zip(labels, locations, strict=True)
     ]
     renamed = safe_labels(labels, locations)
-    return [renamed.get(label, label) for label in labels]
+    return [printable(renamed.get(label, label)) for label in labels]

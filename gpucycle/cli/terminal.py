@@ -31,6 +31,7 @@ def command(function: Callable[..., None]) -> click.Command:
         _quiet.set(quiet)
         progress.display.set(_bar if sys.stderr.isatty() and not quiet else None)
         logger, handler = logging.getLogger("gpucycle"), logging.StreamHandler()
+        level = logger.level
         logger.addHandler(handler)
         logger.setLevel(logging.WARNING if quiet else logging.INFO)
         try:
@@ -47,6 +48,7 @@ def command(function: Callable[..., None]) -> click.Command:
             raise SystemExit(INTERRUPTED) from None
         finally:
             logger.removeHandler(handler)
+            logger.setLevel(level)
 
     quiet = click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors.")
     return quiet(click.command(short_help=str(function.__doc__).partition("\n")[0])(run))

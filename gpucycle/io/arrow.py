@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -110,3 +111,8 @@ def categorical(codes: NDArray[Any], categories: pa.Array) -> pa.Array:
     if codes.dtype.kind not in "iu" or codes.max(initial=0) >= max(len(categories), 1):
         raise ValueError("a code has no category")
     return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int32), mask=codes < 0), categories)
+
+
+def arrow_file(path: str | os.PathLike[str], mode: str = "r") -> pa.NativeFile:
+    """Arrow refuses a name that is not UTF-8, unless it is given as bytes."""
+    return pa.OSFile(os.fsencode(path), mode)

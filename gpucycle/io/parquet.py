@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate
 
@@ -10,23 +12,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from gpucycle.io.arrow import arrow_file
 from gpucycle.io.damage import reading
 from gpucycle.io.frames import Column, Frame, lazy, names_of, ranged
 from gpucycle.io.pages import Pages
 
 
+@contextmanager
+def open_parquet(
+    source: str | os.PathLike[str] | pa.NativeFile, metadata: pq.FileMetaData | None = None
+) -> Iterator[pq.ParquetFile]:
+    """A file that is open already stays open afterwards."""
+    with nullcontext(source) if isinstance(source, pa.NativeFile) else arrow_file(source) as file:
+        yield pq.ParquetFile(file, metadata=metadata)
+
+
 def parquet_frame(path: str | os.PathLike[str] | pa.NativeFile, index: str, name: str | None = None) -> Frame:
     """The columns of a file, of which ``index`` names the rows. Dictionary columns are categoricals."""
     name = name or str(path)
-    with reading(name):
-        metadata = pq.read_metadata(path)
-        with pq.ParquetFile(path, metadata=metadata) as file:
-            schema = file.schema_arrow
+    with reading(name), open_parquet(path) as file:
+        metadata, schema = file.metadata, file.schema_arrow
     sizes = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
     groups = {start: k for k, start in enumerate(accumulate([0, *sizes[:-1]])) if sizes and sizes[k]}
 
     def read_group(key: str, start: int) -> pa.Array:
-        with reading(f"{key} of {name}"), pq.ParquetFile(path, metadata=metadata) as file:
+        with reading(f"{key} of {name}"), open_parquet(path, metadata) as file:
             return file.read_row_group(groups[start], [key], use_threads=False)[key].combine_chunks()
 
     def open_column(key: str) -> Column:

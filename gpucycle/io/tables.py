@@ -17,7 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpucycle.errors import GpucycleError, listing
+from gpucycle.errors import GpucycleError, listing, printable
+from gpucycle.io.arrow import arrow_file
+from gpucycle.io.parquet import open_parquet
 
 _HEAD_LINES = 500
 _ONE_COLUMN = "\x1f"
@@ -62,9 +64,8 @@ def read_table(path: str | os.PathLike[str], *, header: bool = True) -> pa.Table
         with file.open("rb") as handle:
             magic = handle.read(4)
         if magic == b"PAR1":
-            from pyarrow.parquet import ParquetFile
-
-            table = ParquetFile(file).read()
+            with open_parquet(file) as parquet:
+                table = parquet.read()
         else:
             compression = "gzip" if magic.startswith(b"\x1f\x8b") else None
             layout = _layout(file, compression, header)
@@ -81,9 +82,8 @@ def read_table(path: str | os.PathLike[str], *, header: bool = True) -> pa.Table
         if name in columns and not column.equals(columns[name]):
             raise GpucycleError(f"{path} has two different columns named {name!r}. Rename one of them.")
         columns[name] = column
-    return pa.Table.from_arrays(
-        list(columns.values()), list(columns), metadata={"path": str(path), "separator": separator}
-    )
+    metadata = {"path": printable(str(path)), "separator": separator}
+    return pa.Table.from_arrays(list(columns.values()), list(columns), metadata=metadata)
 
 
 def find_column(names: Iterable[str], *wanted: str) -> str | None:
@@ -178,7 +178,9 @@ def _parse_numbers(text: pa.Array, separator: bytes | None) -> pa.Array:
 
 def _layout(file: Path, compression: str | None, header: bool) -> _Layout:
     """Work out the separator and the header from the first lines."""
-    with io.TextIOWrapper(pa.input_stream(file, compression), encoding="utf-8", newline="") as text:
+    with io.TextIOWrapper(
+        pa.input_stream(arrow_file(file), compression), encoding="utf-8", newline=""
+    ) as text:
         raw = list(islice(text, _HEAD_LINES))
     lines = [line.lstrip("\ufeff") for line in raw]
     separator = max("\t;,|", key=lambda mark: _regularity(_split(lines, mark)))
@@ -271,7 +273,7 @@ def _read_text(file: Path, compression: str | None, layout: _Layout) -> pa.Table
         return "skip"
 
     places = [f"column {i + 1}" for i in range(len(layout.names))]
-    with pa.input_stream(file, compression) as stream:
+    with pa.input_stream(arrow_file(file), compression) as stream:
         stream.read(layout.offset)
         try:
             table = arrow_csv.read_csv(

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from gpucycle.io import arrow
@@ -73,14 +74,12 @@ def from_arrow(column: pa.ChunkedArray) -> Column:
 
 def write_parquet(path: Path, tables: pa.Table | Iterable[pa.Table]) -> None:
     """Only labels are encoded. Measurements hardly compress, and trying would double the time."""
-    import pyarrow.parquet as pq
-
     rest = iter([tables] if isinstance(tables, pa.Table) else tables)
     first = next(rest)
     labels = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
     options = {"compression": "none", "write_statistics": False, "write_batch_size": 2**14}
     with (
-        pa.OSFile(str(path), "wb") as file,
+        arrow.arrow_file(path, "w") as file,
         pq.ParquetWriter(file, first.schema, use_dictionary=labels, **options) as writer,
     ):
         for table in chain([first], rest):

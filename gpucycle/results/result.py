@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpucycle.credentials import redact
 from gpucycle.errors import GpucycleError, listing
-from gpucycle.io.arrow import from_labels, to_labels
+from gpucycle.io.arrow import arrow_file, from_labels, to_labels
 from gpucycle.io.damage import reading
 from gpucycle.io.files import open_files
 from gpucycle.io.frames import Frame, table_frame
-from gpucycle.io.parquet import parquet_frame
+from gpucycle.io.parquet import open_parquet, parquet_frame
 from gpucycle.io.types import Labels
 from gpucycle.io.write.places import Url, place
 from gpucycle.progress import Stopwatch
@@ -61,7 +60,7 @@ class SavedCells:
             if (path := folder / CELLS).stat().st_size <= _SMALL:
                 self.source = pa.BufferReader(path.read_bytes())
             elif os.name == "posix":
-                self.source = pa.OSFile(str(path))
+                self.source = arrow_file(path)
 
     @cached_property
     def source(self) -> Path | pa.NativeFile:
@@ -102,7 +101,7 @@ class Result:
         """The names of the columns of ``cells.parquet``."""
         if isinstance(self._cells, pa.Table):
             return list(self._cells.column_names)
-        with reading(self._cells.name), pq.ParquetFile(self._cells.source) as file:
+        with reading(self._cells.name), open_parquet(self._cells.source) as file:
             if (n_rows := file.metadata.num_rows) != self.run["n_cells"]:
                 raise GpucycleError(
                     f"{self._cells.name} has {n_rows:,} rows, but the result has {self.run['n_cells']:,} "
@@ -159,7 +158,7 @@ class Result:
                 self._cells.select(names).slice(first, ROWS) for first in range(0, len(self._cells), ROWS)
             )
             return
-        with reading(self._cells.name), pq.ParquetFile(self._cells.source) as file:
+        with reading(self._cells.name), open_parquet(self._cells.source) as file:
             for group in range(file.num_row_groups):
                 for batch in file.iter_batches(ROWS, [group], list(names), use_threads=False):
                     yield _as_written(

@@ -211,3 +211,22 @@ def test_odd_paths(simulated, tmp_path, monkeypatch):
     for given, out in (("loop", "out"), ("x" * 300, "out"), (latin, "loop"), (latin, "x" * 300)):
         run = CliRunner().invoke(app, ["annotate", given, "-o", out])
         assert (run.exit_code, run.output[:6]) == (1, "Error:")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse these names")
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_names_that_are_not_utf8_serve_as_inputs_labels_tables_and_outputs(
+    simulated, tmp_path, caplog, suffix
+):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    inputs = [folder / os.fsdecode(b"th\xe9.h5ad"), folder / "tea.h5ad"]
+    simulated[:60].copy().write_h5ad(inputs[0])
+    simulated[60:100].copy().write_h5ad(inputs[1])
+    labels, table = simulated.obs[:100].assign(cup="full")[["cup"]], folder / f"labels.{suffix}"
+    table.write_bytes(labels.to_csv().encode() if suffix == "csv" else labels.to_parquet())
+    with caplog.at_level("INFO", "gpucycle"):
+        gpucycle.annotate(inputs, obs=table, groupby="cup", out=folder / "out")
+    assert rb"th\udce9" in caplog.text.encode()
+    again = gpucycle.annotate(folder / "out", groupby="source")
+    assert again.groups.set_index("group")["n_cells"].to_dict() == {"all": 100, r"th\udce9": 60, "tea": 40}
