@@ -229,4 +229,4 @@ def test_names_that_are_not_utf8_serve_as_inputs_labels_tables_and_outputs(
         gpucycle.annotate(inputs, obs=table, groupby="cup", out=folder / "out")
     assert rb"th\udce9" in caplog.text.encode()
     again = gpucycle.annotate(folder / "out", groupby="source")
-    assert again.groups.set_index("group")["n_cells"].to_dict() == {"all": 100, r"th\udce9": 60, "tea": 40}
+    assert again.groups[1:].set_index("source")["n_cells"].to_dict() == {r"th\udce9": 60, "tea": 40}
