@@ -47,7 +47,7 @@ def main() -> None:
     # Libraries' logs are meant for programmers. What goes wrong reaches the user as one error of ours.
     logging.root.addHandler(logging.NullHandler())
     logging.getLogger("distributed.client").addFilter(lambda _: False)  # It has a handler of its own.
-    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    gc.set_threshold(500_000)  # imports make many objects and no garbage
     # Our own threads use the cores. OpenBLAS's would spin on them for 0.1 s after each small product.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -55,11 +55,10 @@ def main() -> None:
     try:
         app(prog_name="gpucycle")
     except SystemExit as stop:
-        # Everything is written and closed. Tearing the interpreter down would take a tenth of a small run,
-        # and after Ctrl-C would wait for tasks that are still reading. Only semaphores need it.
-        if stop.code == INTERRUPTED or "multiprocessing.resource_tracker" not in sys.modules:
+        if stop.code == INTERRUPTED:  # An orderly exit would wait for tasks that are still reading.
             for stream in (sys.stdout, sys.stderr):
                 with suppress(OSError):  # The terminal may be gone.
                     stream.flush()
-            os._exit(int(stop.code or 0))
+            os._exit(INTERRUPTED)
+        gc.freeze()  # All is written and closed, and freeing each object would add half to a small run.
         raise

@@ -40,7 +40,7 @@ class Engine(Workers):
         block_size: int | None = None,
     ) -> None:
         if block_size is not None and block_size < 1:
-            raise GpucycleError(f"--block-size must be at least 1, not {block_size}.")
+            raise GpucycleError(f"block_size must be at least 1, not {block_size}.")
         if threads is None and atlas.remote:  # While one thread waits for the network, another has the core.
             threads = 2 * usable_cores()
         n_stored = sum(source.matrix.n_stored for source in atlas.sources)
