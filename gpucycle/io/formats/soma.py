@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gpucycle.errors import GpucycleError, listing
 from gpucycle.io.arrow import TEXT, is_text
-from gpucycle.io.csr import capped, check_shape, usable
+from gpucycle.io.csr import MOST_ROWS, check_shape, usable
 from gpucycle.io.damage import damaged, reading
 from gpucycle.io.formats.contents import Contents
 from gpucycle.io.frames import Column, Frame, names_of, paged
@@ -28,9 +28,11 @@ if TYPE_CHECKING:
 MARKER = "__tiledb_group.tdb"
 """The file by which a TileDB group is known."""
 _ID = "soma_joinid"
-_PIECE = 1 << 21
-"""Entries asked for at a time."""
-_BUFFER = 1 << 25
+_PIECE = 1 << 23
+"""The most entries asked for at a time."""
+_TILE = 1 << 11
+"""The cells in a tile, by default and in the Census. A request decodes each tile that it touches, whole."""
+_BUFFER = 1 << 23
 """Bytes that the library may take for each column of an answer. Its default is a gigabyte."""
 _PLACES, _CELLS_PER_PLACE = 4, 16
 
@@ -66,12 +68,15 @@ def _read_ids(frame: SOMAObject) -> Ids:
     return np.sort(frame.read(column_names=[_ID]).concat()[_ID].to_numpy())
 
 
-def _places(ids: Ids, found: NDArray[np.int64]) -> NDArray[np.int64]:
+def _places(ids: Ids, found: NDArray[np.int64]) -> NDArray[np.int32]:
     """Where each of ``found`` is among ``ids``, or -1."""
     if isinstance(ids, range):
-        return np.where((found >= ids.start) & (found < ids.stop), found - ids.start, -1)
-    places = np.minimum(ids.searchsorted(found), len(ids) - 1)
-    return np.where(ids[places] == found, places, -1)
+        places, present = found.astype(np.int32) - ids.start, (found >= ids.start) & (found < ids.stop)
+    else:
+        places = np.minimum(ids.searchsorted(found), len(ids) - 1).astype(np.int32)
+        present = ids[places] == found
+    places[~present] = -1
+    return places
 
 
 def _frame(frame: SOMAObject, index: str, moment: int) -> tuple[Frame, Ids]:
@@ -124,25 +129,30 @@ class _SomaBlock:
         with _opened(self.uri, self.moment) as array:
             for first in range(0, len(self.cells), self.step):
                 cells = self.cells[first : first + self.step]
-                span = slice(int(cells[0]), int(cells[-1]))
-                if array.is_sparse:
-                    table = array.read((span,)).tables().concat()
-                    rows, columns, values = (
-                        table[key].to_numpy() for key in ("soma_dim_0", "soma_dim_1", "soma_data")
-                    )
-                else:
-                    band = array.read((span, slice(0, int(self.genes[-1])))).to_numpy()
-                    rows, columns = np.nonzero(band)
-                    rows, values = rows + span.start, band[rows, columns]
-                rows, columns = _places(cells, rows), _places(self.genes, columns)
-                if not (
-                    listed := (rows >= 0) & (columns >= 0)
-                ).all():  # Deleting a cell may leave its counts.
-                    rows, columns, values = rows[listed], columns[listed], values[listed]
-                part = coo_array((usable(values), (rows, columns)), (len(cells), len(self.genes))).tocsr()
+                rows, columns, values = map(np.concatenate, zip(*self._entries(array, cells), strict=True))
+                part = coo_array((values, (rows, columns)), (len(cells), len(self.genes))).tocsr()
+                del rows, columns, values
                 yield Piece(
                     part.indptr.astype(np.int64), part.indices.astype(np.int32, copy=False), part.data
                 )
+
+    def _entries(self, array: SOMAObject, cells: Ids) -> Iterator[tuple[NDArray[Any], ...]]:
+        """The rows, columns and values of these cells' entries, in parts and in any order."""
+        span = slice(int(cells[0]), int(cells[-1]))
+        if array.is_sparse:
+            keys = "soma_dim_0", "soma_dim_1", "soma_data"
+            parts: Iterable[list[NDArray[Any]]] = (
+                [table[key].to_numpy() for key in keys] for table in array.read((span,)).tables()
+            )
+        else:
+            band = array.read((span, slice(0, int(self.genes[-1])))).to_numpy()
+            filled = np.nonzero(band)
+            parts = [[filled[0] + span.start, filled[1], band[filled]]]
+        for rows, columns, values in parts:
+            rows, columns = _places(cells, rows), _places(self.genes, columns)
+            listed = (rows >= 0) & (columns >= 0)  # Deleting a cell may leave its counts.
+            kept = slice(None) if listed.all() else listed
+            yield rows[kept], columns[kept], usable(values[kept])
 
 
 class _SomaMatrix:
@@ -164,14 +174,17 @@ class _SomaMatrix:
             )
         self.n_stored = n_cells * self._per_cell
 
+    def _cells_for(self, entries: int, most: int) -> int:
+        """How many cells hold at most so many entries: a power of two, to keep in step with the tiles."""
+        return min(1 << max(entries // self._per_cell, 1).bit_length() - 1, most)
+
     def rows(self, start: int, stop: int) -> Block:
-        # The cap holds memory down where the sampled cells were much shallower than the rest.
-        step = min(max(_PIECE // self._per_cell, 1), 1 << 12)
+        step = self._cells_for(_PIECE, _TILE)
         return _SomaBlock(start, stop, *self._address, self._cells[start:stop], self._genes, step)
 
     def blocks(self, size: int) -> list[Block]:
-        edges = [*range(0, self.shape[0], max(size // self._per_cell, 1)), self.shape[0]]
-        return [self.rows(*span) for span in capped(list(pairwise(edges)))]
+        edges = [*range(0, self.shape[0], self._cells_for(size, MOST_ROWS)), self.shape[0]]
+        return [self.rows(*span) for span in pairwise(edges)]
 
 
 def _experiments(collection: SOMAObject) -> Iterator[str]:

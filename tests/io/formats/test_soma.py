@@ -37,6 +37,17 @@ def test_without_the_package_the_extra_is_named(tmp_path, monkeypatch):
 
 
 @needs_soma
+def test_a_long_run_of_empty_cells_is_read(cells, tmp_path, monkeypatch):
+    monkeypatch.setattr(soma, "_TILE", 4)
+    emptied = cells.copy()
+    emptied.X = sparse.csr_matrix(emptied.X.multiply(np.arange(cells.n_obs)[:, None] >= 16))
+    emptied.X.eliminate_zeros()
+    found, wanted = (gpucycle.annotate(own) for own in (save(emptied, tmp_path / "soma"), emptied))
+    assert_frame_equal(found.cells, wanted.cells)
+    assert found.cells["cc_theta"][:16].isna().all()
+
+
+@needs_soma
 def test_an_experiment_gives_the_result_of_its_anndata(cells, tmp_path):
     options = {"groupby": "tissue", "where": f"tissue != '{cells.obs['tissue'].iloc[0]}'"}
     expected = gpucycle.annotate(cells, **options)
