@@ -15,6 +15,7 @@ from gpucycle.io.ahead import once
 from gpucycle.io.arrays import Node, as_integers, child
 from gpucycle.io.arrow import TEXT, categorical, from_numpy, from_strings, to_strings, with_missing
 from gpucycle.io.damage import damaged, reading
+from gpucycle.io.handles import keeping_handles
 from gpucycle.io.limits import check_limit
 from gpucycle.io.members import frame_members
 from gpucycle.io.pages import Pages, page_starts
@@ -155,7 +156,7 @@ def _open_column(node: Node, length: int | None, complete: bool = False) -> _Sto
 
 def _column(node: Node, opening: Callable[[], _Stored]) -> Column:
     """Read a stored column in pages, and blame ``node`` for whatever goes wrong."""
-    with reading(node.name):
+    with reading(node.name), keeping_handles():
         stored = opening()
 
     def load(start: int, stop: int) -> pa.Array:

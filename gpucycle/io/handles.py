@@ -15,7 +15,7 @@ _kept: ContextVar[tuple[ExitStack, dict[Hashable, Any]] | None] = ContextVar("ke
 def keeping_handles() -> Iterator[None]:
     """Close the handles that this thread gets from :func:`handle` only at the end."""
     with ExitStack() as stack:
-        stack.callback(_kept.reset, _kept.set((stack, {})))
+        stack.callback(_kept.reset, _kept.set(_kept.get() or (stack, {})))
         yield
 
 
