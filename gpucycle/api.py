@@ -35,11 +35,11 @@ def annotate(
     reference: PathLike | Reference | None = None,
     library_size: str | None = None,
     replicate: str | None = None,
-    obs: PathLike | None = None,
+    obs: PathLike | pd.DataFrame | None = None,
     gene_column: str | None = None,
     genome: str | None = None,
     species: str | None = None,
-    orthologs: PathLike | None = None,
+    orthologs: PathLike | pd.DataFrame | Mapping[str, str] | None = None,
     where: str | None = None,
     center: tuple[float, float] | None = None,
     stages: bool = False,
@@ -82,13 +82,15 @@ def annotate(
     replicate
         A column of donors or samples. Intervals then come from their spread.
     obs
-        A CSV, TSV or Parquet table of more annotations, joined by cell name.
+        More annotations, joined by cell name: a CSV, TSV or Parquet table, or a data frame.
     gene_column
         The column of ``var`` with symbols or Ensembl ids. By default, worked out.
     genome
         The genome to use from a mixed reference.
-    species, orthologs
-        The species, if the gene names do not show it; or a table of its genes and their human orthologs.
+    species
+        The species, if the gene names do not show it.
+    orthologs
+        A file, data frame or dictionary that pairs the species' genes with their human orthologs.
     where
         An expression on ``obs`` that selects cells. The others get nulls.
     center

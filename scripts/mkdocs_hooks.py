@@ -10,6 +10,7 @@ from gpucycle.cli import app
 
 _ROLE = re.compile(r":(?:func|meth|class|attr|mod):`~?([\w.]+)`")
 _RETURNS = re.compile(r"^Returns\n-+\n(.*?)(?=^\w+\n-+$|\Z)", re.MULTILINE | re.DOTALL)
+_SHARED = re.compile(r"^(\w+(?:, \w+)+)\n((?: {4}.*\n?)+)", re.MULTILINE)
 _DEFINITION = re.compile(r"^([^\s-].*)\n {4}(?=\S)", re.MULTILINE)
 
 
@@ -31,7 +32,13 @@ class Docstrings(griffe.Extension):
             text = _ROLE.sub(
                 r'<autoref identifier="\1" optional><code>\1</code></autoref>', obj.docstring.value
             )
-            obj.docstring.value = _RETURNS.sub(_as_prose, text)
+            obj.docstring.value = _SHARED.sub(_one_by_one, _RETURNS.sub(_as_prose, text))
+
+
+def _one_by_one(entry: re.Match[str]) -> str:
+    """Parameters that share a description would otherwise all be shown with the first one's default."""
+    first, *rest = entry[1].split(", ")
+    return f"{first}\n{entry[2].rstrip()}\n" + "".join(f"{name}\n    See ``{first}``.\n" for name in rest)
 
 
 def _as_prose(section: re.Match[str]) -> str:

@@ -48,7 +48,7 @@ def gene_dynamics(
         A result of :func:`gpucycle.annotate` on these cells, or its folder, to take the positions from.
     key
         Without ``result``, positions that :func:`cell_cycle` left in ``obs`` under this key are used, unless
-        ``preset``, ``reference`` or ``batch`` is given.
+        ``preset``, ``reference``, ``batch``, ``control`` or ``calibration`` is given.
     all_cells
         Fit resting cells too, although their θ is noise. ``preset="tricycle"`` always does.
     span, n_points

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from click import IntRange
+from click import IntRange, option
 
 import gpucycle
 from gpucycle.cli import options
@@ -8,11 +8,11 @@ from gpucycle.cli.commands.annotate import annotate_and_show
 from gpucycle.cli.options import setting
 from gpucycle.cli.terminal import command
 from gpucycle.errors import GpucycleError
-from gpucycle.io.write.places import Url
+from gpucycle.io.write.places import Url, place
 
 
 @command
-@options.out
+@option("-o", "--out", metavar="OUT", type=place, required=True, help="The local folder to write.")
 @setting("--cells", type=IntRange(100), default=12_000, help="Cells to simulate.")
 @options.report
 @options.device
