@@ -14,7 +14,7 @@ import numpy as np
 from gpucycle.backends.rows import DeviceArray, Rows
 from gpucycle.errors import GpucycleError
 
-MEMORY = 160 * 2**20
+MEMORY = 96 * 2**20
 
 
 def arrays_in(kept: object) -> Iterator[DeviceArray]:
