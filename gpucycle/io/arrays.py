@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from itertools import chain, islice, product
+from itertools import accumulate, chain, islice, product
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
@@ -25,6 +25,8 @@ Position = tuple[int, ...]
 
 _GAP = 1 << 16
 """Bytes between two chunks that are cheaper to read than to skip."""
+_BYTES_IN_FLIGHT = 1 << 24
+"""Where requests are large, one reader keeps only enough of them under way to hold this much."""
 
 
 class Extent(NamedTuple):
@@ -122,9 +124,12 @@ class StoredArray(Array):
     def encoded(self, positions: Iterable[Position]) -> Iterator[Any]:
         """Yield each chunk's stored bytes, or None. Neighbours in a file are read in one request."""
         runs = self._runs_ahead(iter(positions))
-        if self.remote:
-            return chain.from_iterable(map_on(requesters(), self._read_run, runs, self.files.in_flight))
-        return chain.from_iterable(map(self._read_run, runs))
+        if not self.remote:
+            return chain.from_iterable(map(self._read_run, runs))
+        first = list(islice(runs, self.files.in_flight))
+        sizes = accumulate(sum(extent.length or 0 for extent in run if extent) for run in first)
+        ahead = 1 + sum(size < _BYTES_IN_FLIGHT for size in list(sizes)[:-1])
+        return chain.from_iterable(map_on(requesters(), self._read_run, chain(first, runs), ahead))
 
     def _runs_ahead(self, positions: Iterator[Position]) -> Iterator[list[Any]]:
         """Many at a time: between chunks, the decoder pushes this code out of the CPU's cache."""

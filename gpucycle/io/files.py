@@ -46,7 +46,7 @@ class Files(ABC):
     batch = 1 << 20
     """Neighbouring chunks are fetched together, up to this many bytes."""
     in_flight = 1
-    """Requests that one reader keeps under way."""
+    """The most requests that one reader keeps under way."""
 
     @property
     def remote(self) -> bool:
@@ -117,7 +117,7 @@ class _Refused(GpucycleError):
 class RemoteFiles(Files):
     """Range requests through fsspec. A request that fails is never taken for a missing file."""
 
-    in_flight = 16
+    batch, in_flight = 1 << 22, 16
 
     def __init__(self, location: str) -> None:
         self._http = location.startswith(("http://", "https://"))

@@ -20,8 +20,9 @@ from gpucycle.errors import GpucycleError
 BUDGET = 48 << 20
 """Bytes of pages that are kept. Where one page is a third of this or more, three pages' worth is."""
 _FEWEST_ROWS = 1 << 16
-_AHEAD = 4
-"""Pages of a remote column that are requested before they are asked for."""
+_AHEAD = 1 << 18
+"""A remote page is requested early if it begins within this many rows of the one being read. Counting in rows
+keeps large pages from pushing each other out of the cache."""
 
 
 class Page(Protocol):
@@ -100,9 +101,9 @@ class Pages(Generic[P]):
         if start >= stop:
             return
         for k in range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)):
-            for later in range(k + 1, min(k + 1 + _AHEAD * self.remote, len(self.starts))):
-                _cache.request((self._token, later), self.load, *self._span(later))
             first, last = self._span(k)
+            for later in range(k + 1, bisect_left(self.starts, last + _AHEAD * self.remote)):
+                _cache.request((self._token, later), self.load, *self._span(later))
             yield _cache.get((self._token, k), self.load, first, last)[max(start - first, 0) : stop - first]
 
     def _span(self, k: int) -> tuple[int, int]:
