@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import logging
@@ -42,6 +43,8 @@ def app() -> None:
 
 def main() -> None:
     """Run a command, and end the process."""
+    status = 1  # unless the command returns one
+    atexit.register(lambda: _exit_at_once(status))  # Registered first, it runs after the libraries' handlers.
     stop_on_signals()
     sys.excepthook = lambda _, error, __: sys.stderr.writelines(redact(traceback.format_exception(error)))
     # Libraries' logs are meant for programmers. What goes wrong reaches the user as one error of ours.
@@ -55,10 +58,15 @@ def main() -> None:
     try:
         app(prog_name="gpucycle")
     except SystemExit as stop:
-        if stop.code == INTERRUPTED:  # An orderly exit would wait for tasks that are still reading.
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(OSError):  # The terminal may be gone.
-                    stream.flush()
-            os._exit(INTERRUPTED)
-        gc.freeze()  # All is written and closed, and freeing each object would add half to a small run.
+        status = int(stop.code or 0)
+        if status == INTERRUPTED:  # An orderly exit would wait for tasks that are still reading.
+            _exit_at_once(status)
         raise
+
+
+def _exit_at_once(status: int) -> None:
+    """Everything is written and closed, and tearing the interpreter down would add half to a small run."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):  # The terminal may be gone.
+            stream.flush()
+    os._exit(status)

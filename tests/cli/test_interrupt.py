@@ -107,3 +107,18 @@ def test_under_nohup_a_closed_terminal_stops_nothing():
         "gpucycle.convert = lambda *_, **__: os.kill(os.getpid(), signal.SIGHUP); gpucycle.cli.main()"
     )
     assert subprocess.check_output([sys.executable, "-c", code, "convert", "a", "b"]) == b"Wrote b\n"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("None", 0), ("sys.exit(3)", 3), ("1 / 0", 1)])
+def test_a_command_runs_exit_handlers_but_does_not_tear_python_down(ending, status):
+    program = f"""
+import atexit, sys, joblib, gpucycle.cli
+class Kept:
+    def __del__(self):
+        print("torn down")
+kept = Kept()
+gpucycle.convert = lambda *_, **__: (atexit.register(print, "handled"), {ending})
+gpucycle.cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "convert", "a", "b", "-q"], capture_output=True)
+    assert (done.returncode, done.stdout.strip()) == (status, b"handled")
