@@ -27,7 +27,11 @@ def antibodies(adata):
 
 
 def save_mudata(path, **modalities):
-    data = pytest.importorskip("mudata").MuData(modalities)
+    try:
+        from mudata import MuData
+    except TypeError:  # as mudata 0.4.1 does beside anndata 0.14
+        pytest.skip("needs a mudata that works with this anndata")
+    data = MuData(modalities)
     data.obs["joint"] = "of " + data.obs_names
     (data.write_zarr if path.suffix == ".zarr" else data.write)(path)
     return path

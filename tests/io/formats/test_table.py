@@ -54,7 +54,7 @@ SAVED = {
 @pytest.mark.parametrize("by_gene", [True, False], ids=["genes down", "genes across"])
 @pytest.mark.parametrize("form", SAVED)
 def test_however_it_was_saved(named, form, by_gene, tmp_path):
-    counts = named.to_df().astype(int)
+    counts = named.to_df().astype(int).copy()  # in one piece, or pandas warns when a column is added
     path = write(
         tmp_path / ("t.txt.gz" if by_gene else "t.csv"), SAVED[form](counts.T if by_gene else counts)
     )
